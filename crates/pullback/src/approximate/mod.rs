@@ -1,0 +1,1 @@
+//! Cheap approximations of a target: its modes and their Laplace fits.

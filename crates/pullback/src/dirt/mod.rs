@@ -1,0 +1,1 @@
+//! Building a map for a target.

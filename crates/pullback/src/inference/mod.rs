@@ -1,0 +1,1 @@
+//! Exact inference through a map.

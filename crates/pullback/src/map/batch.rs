@@ -1,0 +1,112 @@
+//! Sends a batch of any size through a map: checked, threaded, and in bounded memory.
+
+use super::Map;
+use crate::run::{Error, Monitor, Result, for_each, thread_count};
+
+/// Numbers per task: enough to pay for waking a thread, and few enough to stay in cache.
+const TASK_VALUES: usize = 4096;
+/// A task never has fewer points, so that a layer's tables are reused while they are in cache.
+const MIN_TASK_POINTS: usize = 256;
+/// Tasks per thread between two checks of the monitor.
+const ROUND_TASKS: usize = 64;
+
+/// Which way points go through a map.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Direction {
+    /// From the reference to the user's coordinates.
+    Forward,
+    /// From the user's coordinates to the reference.
+    Inverse,
+}
+
+impl Direction {
+    /// The name under which users pass the points.
+    pub fn argument(self) -> &'static str {
+        match self {
+            Self::Forward => "rs",
+            Self::Inverse => "xs",
+        }
+    }
+}
+
+/// Maps the points of `source` into `images` and writes −log p(x) to `potentials`.
+///
+/// Without a `source`, `images` is mapped in place. Either output may be left out.
+pub fn apply<M: Map + ?Sized>(
+    map: &M,
+    direction: Direction,
+    source: Option<&[f64]>,
+    images: Option<&mut [f64]>,
+    potentials: Option<&mut [f64]>,
+    monitor: &dyn Monitor,
+) -> Result<()> {
+    let (dim, name) = (map.dim(), direction.argument());
+    let len = source.or(images.as_deref()).map_or(0, <[f64]>::len);
+    if !len.is_multiple_of(dim) {
+        return Err(Error::invalid(
+            name,
+            format!("holds {len} numbers, which is not a whole number of points of size {dim}"),
+        ));
+    }
+    let count = len / dim;
+    if images.as_ref().is_some_and(|out| out.len() != len)
+        || potentials.as_ref().is_some_and(|out| out.len() != count)
+    {
+        return Err(Error::invalid(
+            name,
+            "and the output buffers differ in their number of points",
+        ));
+    }
+
+    let task_points = (TASK_VALUES / dim).next_power_of_two().max(MIN_TASK_POINTS);
+    let mut images = images.map(|all| all.chunks_mut(task_points * dim));
+    let mut potentials = potentials.map(|all| all.chunks_mut(task_points));
+    let mut tasks = (0..count).step_by(task_points).map(|first| {
+        (
+            first,
+            images.as_mut().and_then(Iterator::next),
+            potentials.as_mut().and_then(Iterator::next),
+        )
+    });
+    let work =
+        |(first, images, mut potentials): (usize, Option<&mut [f64]>, Option<&mut [f64]>)| {
+            let source = source.map(|all| &all[first * dim..len.min((first + task_points) * dim)]);
+            let mut scratch;
+            let points = match (source, images) {
+                (Some(source), Some(images)) => {
+                    images.copy_from_slice(source);
+                    images
+                }
+                (None, Some(images)) => images,
+                (source, None) => {
+                    scratch = source.unwrap_or_default().to_vec();
+                    &mut scratch
+                }
+            };
+            check_finite(name, points, first, dim)?;
+            match direction {
+                Direction::Forward => map.forward(points, potentials.as_deref_mut())?,
+                Direction::Inverse => map.inverse(points, potentials.as_deref_mut())?,
+            }
+            potentials.into_iter().flatten().for_each(|log_density| *log_density = -*log_density);
+            Ok(())
+        };
+    while tasks.len() > 0 {
+        for_each(tasks.by_ref().take(ROUND_TASKS * thread_count()), work)?;
+        monitor.check()?;
+    }
+    Ok(())
+}
+
+fn check_finite(name: &str, points: &[f64], first_row: usize, dim: usize) -> Result<()> {
+    // The fold has no early exit, so the usual case vectorises.
+    if points.iter().fold(true, |finite, value| finite & value.is_finite()) {
+        return Ok(());
+    }
+    let at = points.iter().take_while(|value| value.is_finite()).count();
+    let (row, column) = (first_row + at / dim, at % dim);
+    Err(Error::invalid(
+        name,
+        format!("must be finite, but row {row}, column {column} is {}", points[at]),
+    ))
+}

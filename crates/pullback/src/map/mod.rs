@@ -1,0 +1,7 @@
+//! Transport maps from N(0, I), their layers, and their composition.
+
+mod batch;
+mod transport;
+
+pub use batch::{Direction, apply};
+pub use transport::{Map, Subset, Transported, check_marginal_size};

@@ -1,0 +1,117 @@
+//! The [`Map`] trait.
+
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use super::{Direction, apply};
+use crate::run::{Error, Purpose, Result, Silent, fill_normal, stream, zeros};
+
+/// Which end of the variables a marginal keeps.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Subset {
+    /// The first k variables.
+    #[default]
+    First,
+    /// The last k variables.
+    Last,
+}
+
+/// Points that went through a map.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Transported {
+    /// The images, one point after another.
+    pub points: Vec<f64>,
+    /// −log p(x) for each point, where x is the point in the user's coordinates.
+    pub potentials: Vec<f64>,
+}
+
+/// A map x = T(r) from the reference N(0, I). Its density p is that of T(r) for r ~ N(0, I).
+///
+/// A batch is a flat slice that holds one point after another. An implementation works in place,
+/// on the calling thread, and gives each point the same bits whatever else is in the batch.
+/// [`apply`] and the `eval_` methods add checks and threads.
+pub trait Map: Debug + Send + Sync {
+    /// The number of variables.
+    fn dim(&self) -> usize;
+
+    /// Replaces each r by x = T(r), and writes log p(x) if asked.
+    fn forward(&self, points: &mut [f64], log_densities: Option<&mut [f64]>) -> Result<()>;
+
+    /// Replaces each x by r = T⁻¹(x), and writes log p(x) if asked.
+    ///
+    /// Outside the support the density is zero and r may be infinite.
+    fn inverse(&self, _points: &mut [f64], _log_densities: Option<&mut [f64]>) -> Result<()> {
+        Err(Error::invalid("map", "has no inverse"))
+    }
+
+    /// The map of the marginal of the first or last `k` variables.
+    ///
+    /// For [`Subset::First`] it must be the leading block of this map, which is then triangular.
+    fn marginal(&self, _subset: Subset, _k: usize) -> Result<Arc<dyn Map>> {
+        Err(Error::invalid("map", "is not triangular, so it has no marginals"))
+    }
+
+    /// Whether each variable depends on its own reference coordinate alone.
+    fn is_product(&self) -> bool {
+        false
+    }
+
+    /// The variables' names, if they have any.
+    fn names(&self) -> Option<&[String]> {
+        None
+    }
+
+    /// Reasons to doubt that the map covers its target. Results drawn through it repeat them.
+    fn warnings(&self) -> &[String] {
+        &[]
+    }
+
+    /// The inverse Rosenblatt transport: T(r) and −log p(T(r)) for each reference point.
+    fn eval_irt(&self, rs: &[f64]) -> Result<Transported> {
+        transported(self, Direction::Forward, rs)
+    }
+
+    /// The Rosenblatt transport: T⁻¹(x) and −log p(x) for each point.
+    fn eval_rt(&self, xs: &[f64]) -> Result<Transported> {
+        transported(self, Direction::Inverse, xs)
+    }
+
+    /// −log p(x) for each point; p is normalised.
+    fn eval_potential(&self, xs: &[f64]) -> Result<Vec<f64>> {
+        let mut potentials = zeros("xs", &[xs.len() / self.dim()])?;
+        apply(self, Direction::Inverse, Some(xs), None, Some(&mut potentials), &Silent)?;
+        Ok(potentials)
+    }
+
+    /// p(x) for each point.
+    fn eval_pdf(&self, xs: &[f64]) -> Result<Vec<f64>> {
+        Ok(self.eval_potential(xs)?.into_iter().map(|potential| (-potential).exp()).collect())
+    }
+
+    /// `n` independent draws from p.
+    fn random(&self, n: usize, seed: u64) -> Result<Vec<f64>> {
+        let mut points = zeros("n", &[n, self.dim()])?;
+        fill_normal(&mut stream(seed, Purpose::Draws, 0), &mut points);
+        apply(self, Direction::Forward, None, Some(&mut points), None, &Silent)?;
+        Ok(points)
+    }
+}
+
+fn transported<M: Map + ?Sized>(
+    map: &M,
+    direction: Direction,
+    source: &[f64],
+) -> Result<Transported> {
+    let mut points = zeros(direction.argument(), &[source.len()])?;
+    let mut potentials = zeros(direction.argument(), &[source.len() / map.dim()])?;
+    apply(map, direction, Some(source), Some(&mut points), Some(&mut potentials), &Silent)?;
+    Ok(Transported { points, potentials })
+}
+
+/// Refuses a marginal of `k` variables out of `dim` unless 1 ≤ k ≤ dim.
+pub fn check_marginal_size(k: usize, dim: usize) -> Result<()> {
+    if (1..=dim).contains(&k) {
+        return Ok(());
+    }
+    Err(Error::invalid("k", format!("must be from 1 to the map's {dim} variables, not {k}")))
+}

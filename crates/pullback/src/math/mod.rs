@@ -1,0 +1,3 @@
+//! Numerical building blocks.
+
+pub mod normal;

@@ -1,0 +1,1 @@
+//! Markov chain Monte Carlo: proposals, kernels and the chain driver.

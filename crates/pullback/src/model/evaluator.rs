@@ -1,0 +1,223 @@
+//! The one place that calls a model: it counts, applies the failure policy and uses threads.
+
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use super::Model;
+use crate::run::{Error, Result, for_each, thread_count};
+
+/// A batch that was quicker than this is not worth waking threads for.
+const WORTH_THREADS: Duration = Duration::from_micros(100);
+/// Several tasks a thread even out points of unequal cost.
+const TASKS_PER_THREAD: usize = 8;
+
+/// What to do when the model returns an error.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum OnError {
+    /// Stop the run with that error.
+    #[default]
+    Raise,
+    /// Count it like a NaN: the point has zero density.
+    Reject,
+}
+
+/// What a model's value means.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Returns {
+    /// A log density or log-likelihood.
+    LogDensity,
+    /// A negative log density.
+    Potential,
+}
+
+/// What has been asked of a model.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tally {
+    /// Every point given to the model.
+    pub evaluations: u64,
+    /// Points that gave NaN or a rejected error, and were taken to have zero density.
+    pub failures: u64,
+    /// The first such point.
+    pub first_failure: Option<Vec<f64>>,
+}
+
+impl Tally {
+    /// Adds the counts of `later`.
+    pub fn absorb(&mut self, later: Tally) {
+        self.evaluations += later.evaluations;
+        self.failures += later.failures;
+        self.first_failure = self.first_failure.take().or(later.first_failure);
+    }
+
+    /// A warning about the failures, if there were any.
+    pub fn warning(&self) -> Option<String> {
+        self.first_failure.as_ref().map(|point| {
+            format!(
+                "the model gave NaN or failed at {} of {} points, first at {point:?}; they were taken to have zero density",
+                self.failures, self.evaluations
+            )
+        })
+    }
+}
+
+/// Turns a model's values into log densities that are finite or −∞.
+pub struct Evaluator<'a> {
+    model: &'a dyn Model,
+    returns: Returns,
+    on_error: OnError,
+    /// Decides only whether threads are used, which changes no result.
+    last_cost_per_point: Duration,
+    /// The counts so far.
+    pub tally: Tally,
+}
+
+impl<'a> Evaluator<'a> {
+    /// An evaluator with an empty tally.
+    pub fn new(model: &'a dyn Model, returns: Returns, on_error: OnError) -> Self {
+        Self {
+            model,
+            returns,
+            on_error,
+            last_cost_per_point: WORTH_THREADS,
+            tally: Tally::default(),
+        }
+    }
+
+    /// Writes the log density of each point. NaN becomes −∞ and is counted; +∞ is an error.
+    #[inline]
+    pub fn log_densities(&mut self, points: &[f64], values: &mut [f64]) -> Result<()> {
+        self.tally.evaluations += values.len() as u64;
+        match values.len() {
+            0 => return Ok(()),
+            count if count > 1 && self.model.is_concurrent() => {
+                self.call_on_threads(points, values)?
+            }
+            _ => self.tally.evaluations += call(self.model, self.on_error, points, values)?,
+        }
+        if self.returns == Returns::Potential {
+            values.iter_mut().for_each(|value| *value = -*value);
+        }
+        if values.iter().fold(true, |usable, &value| usable & (value < f64::INFINITY)) {
+            return Ok(());
+        }
+        self.settle_unusable(points, values)
+    }
+
+    fn call_on_threads(&mut self, points: &[f64], values: &mut [f64]) -> Result<()> {
+        let count = values.len();
+        let expected = self.last_cost_per_point.as_secs_f64() * count as f64;
+        let threads = if expected < WORTH_THREADS.as_secs_f64() { 1 } else { thread_count() };
+        let task_points =
+            if threads == 1 { count } else { count.div_ceil(threads * TASKS_PER_THREAD) };
+        let (model, on_error, dim) = (self.model, self.on_error, points.len() / count);
+        let start = Instant::now();
+        for_each(
+            points.chunks(task_points * dim).zip(values.chunks_mut(task_points)),
+            |(points, values)| {
+                // One point a call: a failure then names its point, however the batch was split.
+                points
+                    .chunks_exact(dim)
+                    .zip(values.chunks_mut(1))
+                    .try_for_each(|(point, value)| call(model, on_error, point, value).map(drop))
+            },
+        )?;
+        self.last_cost_per_point = start.elapsed().div_f64(count as f64 / threads as f64);
+        Ok(())
+    }
+
+    #[cold]
+    fn settle_unusable(&mut self, points: &[f64], values: &mut [f64]) -> Result<()> {
+        for (point, value) in points.chunks_exact(points.len() / values.len()).zip(values) {
+            if value.is_nan() {
+                *value = f64::NEG_INFINITY;
+                self.tally.failures += 1;
+                self.tally.first_failure.get_or_insert_with(|| point.to_vec());
+            } else if *value == f64::INFINITY {
+                let returned = match self.returns {
+                    Returns::LogDensity => "the log density is +inf",
+                    Returns::Potential => "the potential is -inf",
+                };
+                return Err(Error::Failed(format!(
+                    "{returned} at {point:?}: a density cannot be infinite"
+                )));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Calls the model, and returns how many points had to be given to it again.
+#[inline]
+fn call(model: &dyn Model, on_error: OnError, points: &[f64], values: &mut [f64]) -> Result<u64> {
+    match model.evaluate(points, values) {
+        Ok(()) => Ok(0),
+        Err(error) => recover(error, model, on_error, points, values),
+    }
+}
+
+#[cold]
+fn recover(
+    error: Error,
+    model: &dyn Model,
+    on_error: OnError,
+    points: &[f64],
+    values: &mut [f64],
+) -> Result<u64> {
+    let Error::Model { source, .. } = error else {
+        return Err(error);
+    };
+    let (batch, dim) = (values.len(), points.len() / values.len());
+    if on_error == OnError::Raise {
+        return Err(Error::Model { source, point: points[..dim].to_vec(), batch });
+    }
+    if batch == 1 {
+        values[0] = f64::NAN;
+        return Ok(0);
+    }
+    // One bad point must not condemn its batch. Singly, no point is tried more than twice.
+    for (point, value) in points.chunks_exact(dim).zip(values.chunks_mut(1)) {
+        call(model, on_error, point, value)?;
+    }
+    Ok(batch as u64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Batched;
+
+    fn evaluate(model: &dyn Model, on_error: OnError, points: &[f64]) -> Result<(Vec<f64>, Tally)> {
+        let mut evaluator = Evaluator::new(model, Returns::Potential, on_error);
+        let mut values = vec![0.0; points.len()];
+        evaluator.log_densities(points, &mut values)?;
+        Ok((values, evaluator.tally))
+    }
+
+    #[test]
+    fn nan_is_counted_zero_density_and_infinite_density_stops() {
+        let log = |x: &[f64]| x[0].ln();
+        let (values, tally) =
+            evaluate(&log, OnError::Raise, &[1.0, -2.0, f64::INFINITY, -3.0]).unwrap();
+        assert_eq!(values, [0.0, f64::NEG_INFINITY, f64::NEG_INFINITY, f64::NEG_INFINITY]);
+        assert_eq!(tally, Tally { evaluations: 4, failures: 2, first_failure: Some(vec![-2.0]) });
+        let error = evaluate(&log, OnError::Reject, &[1.0, 0.0]).unwrap_err();
+        assert!(error.to_string().contains("-inf at [0.0]"), "{error}");
+    }
+
+    #[test]
+    fn a_rejected_error_costs_only_its_own_point() {
+        let model = Batched(|points: &[f64], values: &mut [f64]| {
+            if points.contains(&2.0) {
+                return Err("diverged".into());
+            }
+            values.copy_from_slice(points);
+            Ok(())
+        });
+        let (values, tally) = evaluate(&model, OnError::Reject, &[1.0, 2.0, 3.0]).unwrap();
+        assert_eq!(values, [-1.0, f64::NEG_INFINITY, -3.0]);
+        assert_eq!(tally, Tally { evaluations: 6, failures: 1, first_failure: Some(vec![2.0]) });
+        let error = evaluate(&model, OnError::Raise, &[2.0]).unwrap_err();
+        assert_eq!(error.to_string(), "the model failed at [2.0]: diverged");
+    }
+}

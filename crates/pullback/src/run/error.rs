@@ -1,0 +1,70 @@
+//! The one error type.
+
+/// An error that belongs to the user's code, kept whole so that it can be downcast.
+pub type BoxedError = Box<dyn std::error::Error + Send + Sync>;
+
+/// The result of anything that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call failed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// An argument cannot be used.
+    #[error("{name} {reason}")]
+    InvalidArgument {
+        /// The argument's name.
+        name: String,
+        /// What is wrong, as the rest of a sentence that begins with the name.
+        reason: String,
+    },
+    /// The user's model failed. This is the only error that `OnError::Reject` absorbs.
+    #[error("the model failed {}: {source}", describe_call(.point, *.batch))]
+    Model {
+        /// The model's own error.
+        source: BoxedError,
+        /// The first point of the call that failed.
+        point: Vec<f64>,
+        /// How many points that call held.
+        batch: usize,
+    },
+    /// A monitor or other user code stopped the run.
+    #[error("interrupted: {0}")]
+    Interrupted(#[source] BoxedError),
+    /// The arguments were valid but the computation could not go on.
+    #[error("{0}")]
+    Failed(String),
+}
+
+impl Error {
+    /// Refuses the argument `name`; `reason` continues the sentence.
+    pub fn invalid(name: impl Into<String>, reason: impl Into<String>) -> Self {
+        Self::InvalidArgument { name: name.into(), reason: reason.into() }
+    }
+
+    /// Wraps a model's own error. The evaluator fills in where it happened.
+    pub fn model(source: impl Into<BoxedError>) -> Self {
+        Self::Model { source: source.into(), point: Vec::new(), batch: 0 }
+    }
+}
+
+fn describe_call(point: &[f64], batch: usize) -> String {
+    match batch {
+        1 => format!("at {point:?}"),
+        _ => format!("on a batch of {batch} points that begins with {point:?}"),
+    }
+}
+
+/// A zeroed array of the given shape, or an error that blames `name` if it cannot be allocated.
+pub fn zeros(name: &str, shape: &[usize]) -> Result<Vec<f64>> {
+    shape
+        .iter()
+        .try_fold(1usize, |len, &side| len.checked_mul(side))
+        .and_then(|len| bytemuck::try_zeroed_vec(len).ok())
+        .ok_or_else(|| {
+            Error::invalid(
+                name,
+                format!("is too large: an array of shape {shape:?} does not fit in memory"),
+            )
+        })
+}

@@ -1,0 +1,11 @@
+//! What every long computation needs: errors, random streams, threads and a monitor.
+
+mod error;
+mod monitor;
+mod random;
+mod threads;
+
+pub use error::{BoxedError, Error, Result, zeros};
+pub use monitor::{Monitor, Progress, Silent};
+pub use random::{Purpose, Stream, fill_normal, seed_or_fresh, stream};
+pub use threads::{for_each, thread_count, with_threads};

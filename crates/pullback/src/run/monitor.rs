@@ -1,0 +1,86 @@
+//! Progress reports and cancellation.
+
+use std::fmt;
+
+use super::Result;
+
+/// Where a long computation stands. Its `Display` is a line fit to show a user.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub enum Progress {
+    /// The search for modes has ended.
+    Modes {
+        /// Modes that hold a noticeable share of the mass.
+        found: usize,
+        /// Model evaluations so far.
+        evaluations: u64,
+    },
+    /// A layer has been added to a map.
+    Layer {
+        /// Its position, counted from 1.
+        number: usize,
+        /// The inverse temperature that it aims at.
+        beta: f64,
+        /// Its largest tensor-train rank; `None` for an affine layer.
+        rank: Option<usize>,
+        /// The estimated Hellinger distance from the map to the target at `beta`.
+        hellinger: f64,
+        /// Model evaluations so far.
+        evaluations: u64,
+    },
+    /// A sampler has passed another tenth of its work.
+    Sampling {
+        /// Steps or draws finished.
+        done: usize,
+        /// Steps or draws asked for.
+        total: usize,
+        /// The share of proposals accepted so far, if the sampler makes any.
+        acceptance_rate: Option<f64>,
+    },
+}
+
+impl fmt::Display for Progress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Modes { found, evaluations } => {
+                write!(f, "mode search: {found} found, {evaluations} evaluations")
+            }
+            Self::Layer { number, beta, rank, hellinger, evaluations } => {
+                let kind = rank.map_or("affine".into(), |rank| format!("rank {rank}"));
+                write!(
+                    f,
+                    "layer {number}: beta {beta:.2e}, {kind}, Hellinger {hellinger:.3}, {evaluations} evaluations"
+                )
+            }
+            Self::Sampling { done, total, acceptance_rate } => {
+                write!(f, "sampling: {done} of {total}")?;
+                acceptance_rate.map_or(Ok(()), |rate| write!(f, ", acceptance {rate:.3}"))
+            }
+        }
+    }
+}
+
+/// Watches a long computation. It is only ever called from the thread that started the work.
+///
+/// Any `Fn(&Progress)` is a monitor that never cancels.
+pub trait Monitor {
+    /// Receives a report, a few dozen times a run at most.
+    fn report(&self, _progress: &Progress) {}
+
+    /// Called between short pieces of work, so it must be cheap. An error stops the run.
+    fn check(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl<F: Fn(&Progress)> Monitor for F {
+    fn report(&self, progress: &Progress) {
+        self(progress);
+    }
+}
+
+/// The monitor that does nothing.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Silent;
+
+impl Monitor for Silent {}

@@ -1,0 +1,1 @@
+//! One-dimensional bases, functional tensor trains and cross approximation.
