@@ -93,6 +93,9 @@ impl<'a> Evaluator<'a> {
             count if count > 1 && self.model.is_concurrent() => {
                 self.call_on_threads(points, values)?
             }
+            count if count > 1 && self.model.is_pointwise() => {
+                call_singly(self.model, self.on_error, points, values)?
+            }
             _ => self.tally.evaluations += call(self.model, self.on_error, points, values)?,
         }
         if self.returns == Returns::Potential {
@@ -114,13 +117,7 @@ impl<'a> Evaluator<'a> {
         let start = Instant::now();
         for_each(
             points.chunks(task_points * dim).zip(values.chunks_mut(task_points)),
-            |(points, values)| {
-                // One point a call: a failure then names its point, however the batch was split.
-                points
-                    .chunks_exact(dim)
-                    .zip(values.chunks_mut(1))
-                    .try_for_each(|(point, value)| call(model, on_error, point, value).map(drop))
-            },
+            |(points, values)| call_singly(model, on_error, points, values),
         )?;
         self.last_cost_per_point = start.elapsed().div_f64(count as f64 / threads as f64);
         Ok(())
@@ -156,6 +153,17 @@ fn call(model: &dyn Model, on_error: OnError, points: &[f64], values: &mut [f64]
     }
 }
 
+/// One point a call: a failure then names its point, however the batch was split.
+fn call_singly(
+    model: &dyn Model,
+    on_error: OnError,
+    points: &[f64],
+    values: &mut [f64],
+) -> Result<()> {
+    let mut calls = points.chunks_exact(points.len() / values.len()).zip(values.chunks_mut(1));
+    calls.try_for_each(|(point, value)| call(model, on_error, point, value).map(drop))
+}
+
 #[cold]
 fn recover(
     error: Error,
@@ -176,9 +184,7 @@ fn recover(
         return Ok(0);
     }
     // One bad point must not condemn its batch. Singly, no point is tried more than twice.
-    for (point, value) in points.chunks_exact(dim).zip(values.chunks_mut(1)) {
-        call(model, on_error, point, value)?;
-    }
+    call_singly(model, on_error, points, values)?;
     Ok(batch as u64)
 }
 

@@ -17,6 +17,12 @@ pub trait Model: Send + Sync {
     fn is_concurrent(&self) -> bool {
         false
     }
+
+    /// Whether it gains nothing from a batch. It is then given one point a call, so that a failure
+    /// names its point and no point is evaluated twice.
+    fn is_pointwise(&self) -> bool {
+        false
+    }
 }
 
 impl<F: Fn(&[f64]) -> f64 + Send + Sync> Model for F {

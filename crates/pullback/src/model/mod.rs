@@ -2,6 +2,8 @@
 
 mod evaluator;
 mod function;
+mod pulled_back_values;
 
 pub use evaluator::{Evaluator, OnError, Returns, Tally};
 pub use function::{Batched, Model};
+pub use pulled_back_values::{PulledBackValues, eval_irt_pullback};

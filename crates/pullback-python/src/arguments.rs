@@ -1,0 +1,74 @@
+//! Scalar arguments, with errors that name them.
+//!
+//! The functions that take no name fit `#[pyo3(from_py_with = ...)]`.
+
+use pullback::{OnError, Subset};
+use pyo3::exceptions::PyTypeError;
+use pyo3::prelude::*;
+use pyo3::types::{PyBool, PyString};
+
+use crate::error::{invalid, wrong_type};
+
+/// A Python or NumPy integer that is not negative.
+pub fn count(name: &str, value: &Bound<'_, PyAny>) -> PyResult<usize> {
+    usize::try_from(natural(name, value)?).map_err(|_| invalid(name, "is too large"))
+}
+
+/// A real number. Its range is for the library to check.
+pub fn real(name: &str, value: &Bound<'_, PyAny>) -> PyResult<f64> {
+    value.extract().map_err(|error: PyErr| {
+        if error.is_instance_of::<PyTypeError>(value.py()) {
+            wrong_type(name, "a real number", value)
+        } else {
+            invalid(name, format!("cannot be converted to a float: {error}"))
+        }
+    })
+}
+
+/// The value that goes with one of several strings.
+pub fn choice<T: Copy>(name: &str, value: &Bound<'_, PyAny>, choices: &[(&str, T)]) -> PyResult<T> {
+    let expected =
+        || choices.iter().map(|(word, _)| format!("'{word}'")).collect::<Vec<_>>().join(" or ");
+    let given = value.cast::<PyString>().map_err(|_| wrong_type(name, &expected(), value))?;
+    let given = given.to_string_lossy();
+    match choices.iter().find(|(word, _)| *word == given) {
+        Some(&(_, chosen)) => Ok(chosen),
+        None => Err(invalid(name, format!("must be {}, not '{given}'", expected()))),
+    }
+}
+
+/// `seed`: None, or an integer from 0 to 2⁶⁴ − 1.
+pub fn seed(value: &Bound<'_, PyAny>) -> PyResult<Option<u64>> {
+    (!value.is_none()).then(|| natural("seed", value)).transpose()
+}
+
+/// `threads`: None for one a core, or a count.
+pub fn threads(value: &Bound<'_, PyAny>) -> PyResult<Option<usize>> {
+    (!value.is_none()).then(|| count("threads", value)).transpose()
+}
+
+/// `subset`: "first" or "last".
+pub fn subset(value: &Bound<'_, PyAny>) -> PyResult<Subset> {
+    choice("subset", value, &[("first", Subset::First), ("last", Subset::Last)])
+}
+
+/// `on_error`: "raise" or "reject".
+pub fn on_error(value: &Bound<'_, PyAny>) -> PyResult<OnError> {
+    choice("on_error", value, &[("raise", OnError::Raise), ("reject", OnError::Reject)])
+}
+
+fn natural(name: &str, value: &Bound<'_, PyAny>) -> PyResult<u64> {
+    // A bool is an int to Python, but here it is a misplaced flag.
+    if value.is_instance_of::<PyBool>() {
+        return Err(wrong_type(name, "an integer", value));
+    }
+    value.extract().map_err(|error: PyErr| {
+        if error.is_instance_of::<PyTypeError>(value.py()) {
+            wrong_type(name, "an integer", value)
+        } else if value.lt(0).unwrap_or(false) {
+            invalid(name, format!("must not be negative, but is {value}"))
+        } else {
+            invalid(name, "is too large: it must be below 2**64")
+        }
+    })
+}

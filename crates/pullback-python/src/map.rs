@@ -1,0 +1,273 @@
+//! `pullback.Map`, the base class of priors and built maps.
+
+use std::sync::Arc;
+
+use pullback::map::{Direction, apply, check_marginal_size};
+use pullback::model::eval_irt_pullback;
+use pullback::run::{Purpose, fill_normal, seed_or_fresh, stream};
+use pullback::{Error, Map, Subset};
+use pyo3::prelude::*;
+
+use crate::array::{self, Array, Input, Output};
+use crate::error::{warn, wrong_type};
+use crate::model::PyModel;
+use crate::{arguments, job};
+
+/// Numbers converted or drawn at a time: 16 MB, and a few milliseconds between looks for Ctrl-C.
+const BLOCK_VALUES: usize = 1 << 21;
+
+/// A map x = T(r) from the reference N(0, I). Its density p is that of T(r) for r ~ N(0, I).
+///
+/// The `eval_` methods take an (n, k) array with a point in each row. With k < dim they use the
+/// marginal of the first or last k variables, as `subset` says. A 1-D array is one point, or n
+/// points if dim is 1. `threads` defaults to one for each core, and changes no result.
+#[pyclass(name = "Map", module = "pullback", subclass, frozen)]
+pub struct PyMap {
+    pub map: Arc<dyn Map>,
+}
+
+impl PyMap {
+    /// The map inside the argument `name`.
+    pub fn from_argument(name: &str, value: &Bound<'_, PyAny>) -> PyResult<Arc<dyn Map>> {
+        match value.cast::<Self>() {
+            Ok(map) => Ok(map.get().map.clone()),
+            Err(_) => Err(wrong_type(name, "a Map, such as a Prior, Gaussian or DIRT", value)),
+        }
+    }
+
+    fn marginal_map(&self, py: Python<'_>, k: usize, subset: Subset) -> PyResult<Arc<dyn Map>> {
+        if k == self.map.dim() {
+            return Ok(self.map.clone());
+        }
+        job::run(py, None, false, |_| {
+            check_marginal_size(k, self.map.dim())?;
+            self.map.marginal(subset, k)
+        })
+    }
+
+    /// The points as an (n, k) array, and the map of those k variables.
+    fn points_and_map<'py>(
+        &self,
+        points: &Bound<'py, PyAny>,
+        direction: Direction,
+        subset: Subset,
+    ) -> PyResult<(Input<'py>, Arc<dyn Map>)> {
+        let (input, dim) = (Input::new(direction.argument(), points)?, self.map.dim());
+        let input = match *input.shape() {
+            [_, k] if (1..=dim).contains(&k) => input,
+            [n] if dim == 1 => input.reshape(&[n, 1])?,
+            [k] if k == dim => input.reshape(&[1, k])?,
+            _ if dim == 1 => return Err(input.wrong_shape("(n, 1) or (n,)")),
+            _ => {
+                return Err(
+                    input.wrong_shape(&format!("(n, k) with k from 1 to {dim}, or ({dim},)"))
+                );
+            }
+        };
+        let map = self.marginal_map(points.py(), input.shape()[1], subset)?;
+        Ok((input, map))
+    }
+
+    fn transport<'py>(
+        &self,
+        points: &Bound<'py, PyAny>,
+        direction: Direction,
+        subset: Subset,
+        threads: Option<usize>,
+    ) -> PyResult<(Array<'py>, Array<'py>)> {
+        let (py, name) = (points.py(), direction.argument());
+        let (input, map) = self.points_and_map(points, direction, subset)?;
+        // Points that need converting go straight into the output, and are mapped in place.
+        let source = input.as_slice();
+        let mut images = match source {
+            Some(_) => Output::zeros(py, name, input.shape())?,
+            None => input.to_output()?,
+        };
+        let mut potentials = Output::zeros(py, name, &input.shape()[..1])?;
+        let outputs = (images.as_mut_slice(), potentials.as_mut_slice());
+        job::run(py, threads, false, |monitor| {
+            apply(&*map, direction, source, Some(outputs.0), Some(outputs.1), monitor)
+        })?;
+        Ok((images.finish(), potentials.finish()))
+    }
+
+    fn potentials<'py>(
+        &self,
+        xs: &Bound<'py, PyAny>,
+        subset: Subset,
+        threads: Option<usize>,
+    ) -> PyResult<Output<'py>> {
+        let py = xs.py();
+        let (input, map) = self.points_and_map(xs, Direction::Inverse, subset)?;
+        let mut potentials = Output::zeros(py, "xs", &input.shape()[..1])?;
+        if let Some(source) = input.as_slice() {
+            let out = potentials.as_mut_slice();
+            job::run(py, threads, false, |monitor| {
+                apply(&*map, Direction::Inverse, Some(source), None, Some(out), monitor)
+            })?;
+            return Ok(potentials);
+        }
+        let block_rows = BLOCK_VALUES.div_ceil(map.dim());
+        for (block, out) in potentials.as_mut_slice().chunks_mut(block_rows).enumerate() {
+            py.check_signals()?;
+            let first = block * block_rows;
+            let mut points = input.rows(first..first + out.len())?.to_output()?;
+            let points = points.as_mut_slice();
+            job::run(py, threads, false, |monitor| {
+                apply(&*map, Direction::Inverse, None, Some(points), Some(out), monitor)
+                    .map_err(|error| counted_from(first, error))
+            })?;
+        }
+        Ok(potentials)
+    }
+}
+
+/// Says where the row numbers in a complaint about one block of points start.
+fn counted_from(first_row: usize, error: Error) -> Error {
+    match error {
+        Error::InvalidArgument { name, reason } if first_row > 0 => {
+            Error::invalid(format!("{name}[{first_row}:]"), reason)
+        }
+        error => error,
+    }
+}
+
+#[pymethods]
+impl PyMap {
+    /// The number of variables.
+    #[getter]
+    fn dim(&self) -> usize {
+        self.map.dim()
+    }
+
+    /// The variables' names, or None if they have none.
+    #[getter]
+    fn names(&self) -> Option<Vec<String>> {
+        self.map.names().map(<[String]>::to_vec)
+    }
+
+    /// The inverse Rosenblatt transport. Returns `xs` = T(rs), shape (n, k), and -log p(xs), shape (n,).
+    #[pyo3(
+        signature = (rs, subset = Subset::First, *, threads = None),
+        text_signature = "($self, rs, subset='first', *, threads=None)"
+    )]
+    fn eval_irt<'py>(
+        &self,
+        rs: &Bound<'py, PyAny>,
+        #[pyo3(from_py_with = arguments::subset)] subset: Subset,
+        #[pyo3(from_py_with = arguments::threads)] threads: Option<usize>,
+    ) -> PyResult<(Array<'py>, Array<'py>)> {
+        self.transport(rs, Direction::Forward, subset, threads)
+    }
+
+    /// The Rosenblatt transport. Returns `rs` with T(rs) = xs, shape (n, k), and -log p(xs), shape (n,).
+    #[pyo3(
+        signature = (xs, subset = Subset::First, *, threads = None),
+        text_signature = "($self, xs, subset='first', *, threads=None)"
+    )]
+    fn eval_rt<'py>(
+        &self,
+        xs: &Bound<'py, PyAny>,
+        #[pyo3(from_py_with = arguments::subset)] subset: Subset,
+        #[pyo3(from_py_with = arguments::threads)] threads: Option<usize>,
+    ) -> PyResult<(Array<'py>, Array<'py>)> {
+        self.transport(xs, Direction::Inverse, subset, threads)
+    }
+
+    /// -log p(x) for each point, shape (n,). The density p is normalised.
+    #[pyo3(
+        signature = (xs, subset = Subset::First, *, threads = None),
+        text_signature = "($self, xs, subset='first', *, threads=None)"
+    )]
+    fn eval_potential<'py>(
+        &self,
+        xs: &Bound<'py, PyAny>,
+        #[pyo3(from_py_with = arguments::subset)] subset: Subset,
+        #[pyo3(from_py_with = arguments::threads)] threads: Option<usize>,
+    ) -> PyResult<Array<'py>> {
+        self.potentials(xs, subset, threads).map(Output::finish)
+    }
+
+    /// p(x) for each point, shape (n,).
+    #[pyo3(
+        signature = (xs, subset = Subset::First, *, threads = None),
+        text_signature = "($self, xs, subset='first', *, threads=None)"
+    )]
+    fn eval_pdf<'py>(
+        &self,
+        xs: &Bound<'py, PyAny>,
+        #[pyo3(from_py_with = arguments::subset)] subset: Subset,
+        #[pyo3(from_py_with = arguments::threads)] threads: Option<usize>,
+    ) -> PyResult<Array<'py>> {
+        let mut values = self.potentials(xs, subset, threads)?;
+        values.as_mut_slice().iter_mut().for_each(|value| *value = (-*value).exp());
+        Ok(values.finish())
+    }
+
+    /// Pulls the target exp(-potential) back to the reference.
+    ///
+    /// Returns two arrays of shape (n,): the pulled-back potential Phi(T(r)) + log p(T(r)) - log rho(r),
+    /// where rho is the density of N(0, I), and Phi(T(r)) itself. `potential` is Phi; it takes
+    /// batches of points. Where it gives NaN both are +inf, with a warning.
+    #[pyo3(
+        signature = (potential, rs, subset = Subset::First, *, threads = None),
+        text_signature = "($self, potential, rs, subset='first', *, threads=None)"
+    )]
+    fn eval_irt_pullback<'py>(
+        &self,
+        potential: &Bound<'py, PyAny>,
+        rs: &Bound<'py, PyAny>,
+        #[pyo3(from_py_with = arguments::subset)] subset: Subset,
+        #[pyo3(from_py_with = arguments::threads)] threads: Option<usize>,
+    ) -> PyResult<(Array<'py>, Array<'py>)> {
+        let (py, potential) = (rs.py(), PyModel::potential(potential)?);
+        let (input, map) = self.points_and_map(rs, Direction::Forward, subset)?;
+        // A copy, since the potential could write to the caller's array.
+        let mut points = input.to_output()?;
+        let points = points.as_mut_slice();
+        let values = job::run(py, threads, false, |monitor| {
+            eval_irt_pullback(&potential, &*map, points, monitor)
+        })?;
+        warn(py, values.tally.warning())?;
+        let shape = &input.shape()[..1];
+        Ok((
+            array::moved(py, values.pulled_back, shape)?,
+            array::moved(py, values.potentials, shape)?,
+        ))
+    }
+
+    /// `n` independent draws from p, shape (n, dim).
+    #[pyo3(signature = (n, seed = None, *, threads = None))]
+    fn random<'py>(
+        &self,
+        n: &Bound<'py, PyAny>,
+        #[pyo3(from_py_with = arguments::seed)] seed: Option<u64>,
+        #[pyo3(from_py_with = arguments::threads)] threads: Option<usize>,
+    ) -> PyResult<Array<'py>> {
+        let mut draws = Output::zeros(n.py(), "n", &[arguments::count("n", n)?, self.map.dim()])?;
+        let points = draws.as_mut_slice();
+        job::run(n.py(), threads, false, |monitor| {
+            let mut stream = stream(seed_or_fresh(seed), Purpose::Draws, 0);
+            for block in points.chunks_mut(BLOCK_VALUES) {
+                fill_normal(&mut stream, block);
+                monitor.check()?;
+            }
+            apply(&*self.map, Direction::Forward, None, Some(points), None, monitor)
+        })?;
+        Ok(draws.finish())
+    }
+
+    /// The map of the marginal of the first or last `k` variables.
+    #[pyo3(signature = (k, subset = Subset::First), text_signature = "($self, k, subset='first')")]
+    fn marginal(
+        &self,
+        k: &Bound<'_, PyAny>,
+        #[pyo3(from_py_with = arguments::subset)] subset: Subset,
+    ) -> PyResult<Self> {
+        Ok(Self { map: self.marginal_map(k.py(), arguments::count("k", k)?, subset)? })
+    }
+
+    fn __repr__(this: &Bound<'_, Self>) -> PyResult<String> {
+        Ok(format!("<pullback.{} with dim={}>", this.get_type().name()?, this.get().map.dim()))
+    }
+}
