@@ -71,22 +71,23 @@ pub fn apply<M: Map + ?Sized>(
     let work =
         |(first, images, mut potentials): (usize, Option<&mut [f64]>, Option<&mut [f64]>)| {
             let source = source.map(|all| &all[first * dim..len.min((first + task_points) * dim)]);
-            let mut scratch;
-            let points = match (source, images) {
-                (Some(source), Some(images)) => {
-                    images.copy_from_slice(source);
-                    images
+            let mut scratch = Vec::new();
+            check_finite(name, source.or(images.as_deref()).unwrap_or_default(), first, dim)?;
+            match (direction, source, images, potentials.as_deref_mut()) {
+                (Direction::Inverse, Some(xs), None, Some(out)) => map.log_densities(xs, out)?,
+                (_, source, images, out) => {
+                    let points = images.unwrap_or_else(|| {
+                        scratch.resize(source.map_or(0, <[f64]>::len), 0.0);
+                        &mut scratch
+                    });
+                    if let Some(source) = source {
+                        points.copy_from_slice(source);
+                    }
+                    match direction {
+                        Direction::Forward => map.forward(points, out)?,
+                        Direction::Inverse => map.inverse(points, out)?,
+                    }
                 }
-                (None, Some(images)) => images,
-                (source, None) => {
-                    scratch = source.unwrap_or_default().to_vec();
-                    &mut scratch
-                }
-            };
-            check_finite(name, points, first, dim)?;
-            match direction {
-                Direction::Forward => map.forward(points, potentials.as_deref_mut())?,
-                Direction::Inverse => map.inverse(points, potentials.as_deref_mut())?,
             }
             potentials.into_iter().flatten().for_each(|log_density| *log_density = -*log_density);
             Ok(())

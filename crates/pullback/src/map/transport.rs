@@ -44,6 +44,11 @@ pub trait Map: Debug + Send + Sync {
         Err(Error::invalid("map", "has no inverse"))
     }
 
+    /// Writes log p(x) for each point. A map overrides it if that is cheaper than inverting.
+    fn log_densities(&self, points: &[f64], log_densities: &mut [f64]) -> Result<()> {
+        self.inverse(&mut points.to_vec(), Some(log_densities))
+    }
+
     /// The map of the marginal of the first or last `k` variables.
     ///
     /// For [`Subset::First`] it must be the leading block of this map, which is then triangular.

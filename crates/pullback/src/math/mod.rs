@@ -1,3 +1,5 @@
 //! Numerical building blocks.
 
+pub mod elementary;
 pub mod normal;
+pub mod triangular;

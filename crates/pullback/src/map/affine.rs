@@ -1,0 +1,265 @@
+//! The lower-triangular affine map, which is also the multivariate normal law.
+
+use std::sync::Arc;
+
+use faer::{Mat, Side};
+use serde::{Deserialize, Serialize};
+
+use super::{Direction, Map, Subset, check_marginal_size};
+use crate::math::normal;
+use crate::math::triangular::Triangular;
+use crate::run::{Error, Result, zeros};
+
+/// The asymmetry allowed, relative to √(AᵢᵢAⱼⱼ). It admits a matrix computed in single precision.
+const SYMMETRY_TOLERANCE: f64 = 1e-6;
+
+/// x = mean + L r, with L lower triangular and positive on its diagonal: the law N(mean, L Lᵀ).
+///
+/// Matrices are flat and row-major. A point costs O(d) if L is diagonal, and O(d²) otherwise.
+///
+/// ```
+/// use pullback::Map;
+/// use pullback::map::Affine;
+///
+/// let map = Affine::from_covariance(&[1.0, 0.0], &[4.0, 2.0, 2.0, 2.0])?;
+/// assert_eq!(map.eval_irt(&[1.0, 1.0])?.points, [3.0, 2.0]);
+/// # Ok::<(), pullback::Error>(())
+/// ```
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(try_from = "Definition", into = "Definition")]
+pub struct Affine {
+    mean: Vec<f64>,
+    factor: Triangular,
+    log_det: f64,
+}
+
+/// `factor` holds the whole of L, or only its diagonal.
+#[derive(Serialize, Deserialize)]
+struct Definition {
+    mean: Vec<f64>,
+    factor: Vec<f64>,
+}
+
+impl Affine {
+    /// The identity: N(0, I) in `dim` variables.
+    pub fn standard(dim: usize) -> Result<Self> {
+        if dim == 0 {
+            return Err(Error::invalid("dim", "must be at least 1"));
+        }
+        let (mean, mut ones) = (zeros("dim", &[dim])?, zeros("dim", &[dim])?);
+        ones.fill(1.0);
+        Ok(Self::new(mean, Triangular::from_diagonal(ones)))
+    }
+
+    /// Independent variables with the given standard deviations.
+    pub fn diagonal(mean: &[f64], sds: &[f64]) -> Result<Self> {
+        check_entries("sds", sds, check_mean(mean)?)?;
+        check_diagonal("sds", sds.iter().copied())?;
+        Ok(Self::new(mean.to_vec(), Triangular::from_diagonal(sds.to_vec())))
+    }
+
+    /// The map with the given L. The entries above its diagonal must be zero.
+    pub fn from_factor(mean: &[f64], factor: &[f64]) -> Result<Self> {
+        let dim = check_square("factor", factor, mean)?;
+        if (0..dim).any(|i| factor[i * dim..][i + 1..dim].iter().any(|&entry| entry != 0.0)) {
+            return Err(Error::invalid("factor", "must be lower triangular"));
+        }
+        Ok(Self::new(mean.to_vec(), Triangular::from_fn(dim, |i, j| factor[i * dim + j])))
+    }
+
+    /// N(mean, covariance). The matrix must be symmetric and positive definite.
+    pub fn from_covariance(mean: &[f64], covariance: &[f64]) -> Result<Self> {
+        let lower = cholesky("covariance", &symmetric("covariance", covariance, mean)?)?;
+        Ok(Self::new(mean.to_vec(), Triangular::from_fn(mean.len(), |i, j| lower[(i, j)])))
+    }
+
+    /// N(mean, precision⁻¹). The matrix must be symmetric and positive definite.
+    pub fn from_precision(mean: &[f64], precision: &[f64]) -> Result<Self> {
+        // Factorising in reverse order gives P = U Uᵀ with U upper triangular, and L = U⁻ᵀ.
+        let precision = symmetric("precision", precision, mean)?;
+        let reversed = cholesky("precision", &precision.reverse_rows_and_cols().to_owned())?;
+        let mut lower = Mat::identity(mean.len(), mean.len());
+        reversed.reverse_rows_and_cols().transpose().solve_lower_triangular_in_place(&mut lower);
+        if !lower.is_all_finite() {
+            return Err(Error::invalid("precision", "has an inverse too large to represent"));
+        }
+        Ok(Self::new(mean.to_vec(), Triangular::from_fn(mean.len(), |i, j| lower[(i, j)])))
+    }
+
+    fn new(mean: Vec<f64>, factor: Triangular) -> Self {
+        let log_det = factor.diagonal().iter().map(|entry| entry.ln()).sum();
+        Self { mean, factor, log_det }
+    }
+
+    /// The image of the origin.
+    pub fn mean(&self) -> &[f64] {
+        &self.mean
+    }
+
+    /// The matrix L.
+    pub fn factor(&self) -> &Triangular {
+        &self.factor
+    }
+
+    /// log det L, which is half the log determinant of the covariance.
+    pub fn log_det(&self) -> f64 {
+        self.log_det
+    }
+
+    /// The covariance L Lᵀ, as a dense matrix.
+    pub fn covariance(&self) -> Result<Vec<f64>> {
+        let dim = self.dim();
+        let mut rows = self.factor.to_dense()?;
+        self.factor.multiply_add(&vec![0.0; dim], &mut rows);
+        Ok(rows)
+    }
+
+    /// The normalised log density at one point, or NaN if it has the wrong length.
+    pub fn log_density(&self, point: &[f64]) -> f64 {
+        if point.len() != self.dim() {
+            return f64::NAN;
+        }
+        let mut log_density = [0.0];
+        self.apply(Direction::Inverse, &mut point.to_vec(), Some(&mut log_density));
+        log_density[0]
+    }
+
+    /// The leading block: the marginal of the first `k` variables.
+    pub fn leading(&self, k: usize) -> Result<Self> {
+        check_marginal_size(k, self.dim())?;
+        Ok(Self::new(self.mean[..k].to_vec(), self.factor.block(0..k)))
+    }
+
+    /// The marginal of the last `k` variables.
+    pub fn trailing(&self, k: usize) -> Result<Self> {
+        let dim = self.dim();
+        check_marginal_size(k, dim)?;
+        let factor = if self.factor.is_diagonal() || k == dim {
+            self.factor.block(dim - k..dim)
+        } else {
+            // With B the last rows of L, Bᵀ = Q R gives B Bᵀ = Rᵀ R without squaring B.
+            let qr = Mat::from_fn(dim, k, |j, i| self.factor.entry(dim - k + i, j)).qr();
+            let upper = qr.thin_R();
+            Triangular::from_fn(k, |i, j| upper[(j, i)] * upper[(j, j)].signum())
+        };
+        Ok(Self::new(self.mean[dim - k..].to_vec(), factor))
+    }
+
+    fn apply(&self, direction: Direction, points: &mut [f64], log_densities: Option<&mut [f64]>) {
+        if direction == Direction::Inverse {
+            self.factor.subtract_solve(&self.mean, points);
+        }
+        for (out, r) in log_densities.into_iter().flatten().zip(points.chunks_exact(self.dim())) {
+            // Overflow on the way to r can make NaN, which this turns into −∞.
+            *out = (normal::log_density(r) - self.log_det).max(f64::NEG_INFINITY);
+        }
+        if direction == Direction::Forward {
+            self.factor.multiply_add(&self.mean, points);
+        }
+    }
+}
+
+impl Map for Affine {
+    fn dim(&self) -> usize {
+        self.mean.len()
+    }
+
+    fn forward(&self, points: &mut [f64], log_densities: Option<&mut [f64]>) -> Result<()> {
+        self.apply(Direction::Forward, points, log_densities);
+        Ok(())
+    }
+
+    fn inverse(&self, points: &mut [f64], log_densities: Option<&mut [f64]>) -> Result<()> {
+        self.apply(Direction::Inverse, points, log_densities);
+        Ok(())
+    }
+
+    fn marginal(&self, subset: Subset, k: usize) -> Result<Arc<dyn Map>> {
+        Ok(Arc::new(match subset {
+            Subset::First => self.leading(k)?,
+            Subset::Last => self.trailing(k)?,
+        }))
+    }
+
+    fn is_product(&self) -> bool {
+        self.factor.is_diagonal()
+    }
+}
+
+impl TryFrom<Definition> for Affine {
+    type Error = Error;
+
+    fn try_from(Definition { mean, factor }: Definition) -> Result<Self> {
+        let build = if factor.len() == mean.len() { Self::diagonal } else { Self::from_factor };
+        build(&mean, &factor)
+    }
+}
+
+impl From<Affine> for Definition {
+    fn from(Affine { mean, factor, .. }: Affine) -> Self {
+        let dim = mean.len();
+        let factor = if factor.is_diagonal() {
+            factor.diagonal().to_vec()
+        } else {
+            (0..dim * dim).map(|at| factor.entry(at / dim, at % dim)).collect()
+        };
+        Self { mean, factor }
+    }
+}
+
+fn check_mean(mean: &[f64]) -> Result<usize> {
+    if mean.is_empty() {
+        return Err(Error::invalid("mean", "must hold at least one number"));
+    }
+    check_entries("mean", mean, mean.len()).map(|()| mean.len())
+}
+
+fn check_entries(name: &str, values: &[f64], len: usize) -> Result<()> {
+    if values.len() != len {
+        let reason = format!("must hold {len} numbers to match the mean, not {}", values.len());
+        return Err(Error::invalid(name, reason));
+    }
+    match values.iter().find(|value| !value.is_finite()) {
+        Some(value) => Err(Error::invalid(name, format!("must be finite, but holds {value}"))),
+        None => Ok(()),
+    }
+}
+
+fn check_diagonal(name: &str, diagonal: impl Iterator<Item = f64>) -> Result<()> {
+    match diagonal.enumerate().find(|(_, entry)| *entry < f64::MIN_POSITIVE) {
+        Some((i, entry)) => {
+            Err(Error::invalid(name, format!("must be positive for variable {i}, not {entry:?}")))
+        }
+        None => Ok(()),
+    }
+}
+
+/// Checks for a finite matrix of the mean's size with a positive diagonal, and returns that size.
+fn check_square(name: &str, matrix: &[f64], mean: &[f64]) -> Result<usize> {
+    let dim = check_mean(mean)?;
+    check_entries(name, matrix, dim.saturating_mul(dim))?;
+    check_diagonal(name, matrix.iter().step_by(dim + 1).copied()).map(|()| dim)
+}
+
+/// The symmetric part of a matrix that is symmetric up to rounding.
+fn symmetric(name: &str, matrix: &[f64], mean: &[f64]) -> Result<Mat<f64>> {
+    let dim = check_square(name, matrix, mean)?;
+    let at = |i: usize, j: usize| matrix[i * dim + j];
+    for (i, j) in (0..dim).flat_map(|i| (0..i).map(move |j| (i, j))) {
+        let (below, above) = (at(i, j), at(j, i));
+        if (below - above).abs() > SYMMETRY_TOLERANCE * at(i, i).sqrt() * at(j, j).sqrt() {
+            let entries = format!("[{i}, {j}] is {below:?} and [{j}, {i}] is {above:?}");
+            return Err(Error::invalid(name, format!("must be symmetric, but {entries}")));
+        }
+    }
+    Ok(Mat::from_fn(dim, dim, |i, j| at(i, j).midpoint(at(j, i))))
+}
+
+/// The Cholesky factor, unless a pivot is lost in the rounding of its own diagonal entry.
+fn cholesky(name: &str, matrix: &Mat<f64>) -> Result<Mat<f64>> {
+    let dim = matrix.nrows();
+    let noise = 2.0 * dim as f64 * f64::EPSILON;
+    (matrix.llt(Side::Lower).ok().map(|llt| llt.L().to_owned()))
+        .filter(|lower| (0..dim).all(|i| lower[(i, i)].powi(2) > noise * matrix[(i, i)]))
+        .ok_or_else(|| Error::invalid(name, "must be positive definite"))
+}

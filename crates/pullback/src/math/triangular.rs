@@ -1,0 +1,198 @@
+//! A lower-triangular matrix that acts on batches of points.
+//!
+//! One point is vectorised down the columns, and many across the points. Both orders add the
+//! terms of an entry in the same sequence, so a point gets the same bits in any batch.
+
+use std::ops::Range;
+
+use pulp::{Arch, Simd, WithSimd};
+
+use super::elementary::fused;
+use crate::run::{Result, zeros};
+
+/// Points that go through the matrix together.
+const LANES: usize = 32;
+
+/// A square lower-triangular matrix. A diagonal one takes O(d) memory and time.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Triangular {
+    diagonal: Vec<f64>,
+    reciprocals: Vec<f64>,
+    /// The entries below the diagonal, packed by rows; empty if all are zero.
+    rows: Vec<f64>,
+    /// The same entries, packed by columns.
+    columns: Vec<f64>,
+}
+
+impl Triangular {
+    pub(crate) fn from_diagonal(diagonal: Vec<f64>) -> Self {
+        let reciprocals = diagonal.iter().map(|entry| entry.recip()).collect();
+        Self { diagonal, reciprocals, rows: Vec::new(), columns: Vec::new() }
+    }
+
+    /// The matrix with the given `entry(row, column)` on and below the diagonal.
+    pub(crate) fn from_fn(dim: usize, entry: impl Fn(usize, usize) -> f64) -> Self {
+        let entry = &entry;
+        let mut matrix = Self::from_diagonal((0..dim).map(|i| entry(i, i)).collect());
+        let rows: Vec<f64> = (0..dim).flat_map(|i| (0..i).map(move |j| entry(i, j))).collect();
+        if rows.iter().any(|&value| value != 0.0) {
+            matrix.rows = rows;
+            matrix.columns =
+                (0..dim).flat_map(|j| (j + 1..dim).map(move |i| entry(i, j))).collect();
+        }
+        matrix
+    }
+
+    /// The entries on the diagonal.
+    pub fn diagonal(&self) -> &[f64] {
+        &self.diagonal
+    }
+
+    /// Whether every other entry is zero.
+    pub fn is_diagonal(&self) -> bool {
+        self.rows.is_empty()
+    }
+
+    /// All d² entries, row by row.
+    pub fn to_dense(&self) -> Result<Vec<f64>> {
+        let dim = self.diagonal.len();
+        let mut dense = zeros("dim", &[dim, dim])?;
+        dense.iter_mut().enumerate().for_each(|(at, out)| *out = self.entry(at / dim, at % dim));
+        Ok(dense)
+    }
+
+    pub(crate) fn entry(&self, row: usize, column: usize) -> f64 {
+        match row.cmp(&column) {
+            std::cmp::Ordering::Equal => self.diagonal[row],
+            std::cmp::Ordering::Greater if !self.is_diagonal() => self.row(row)[column],
+            _ => 0.0,
+        }
+    }
+
+    /// The square block of the given rows and columns.
+    pub(crate) fn block(&self, range: Range<usize>) -> Self {
+        if self.is_diagonal() {
+            return Self::from_diagonal(self.diagonal[range].to_vec());
+        }
+        Self::from_fn(range.len(), |i, j| self.entry(range.start + i, range.start + j))
+    }
+
+    /// Replaces each point r by shift + L r.
+    pub(crate) fn multiply_add(&self, shift: &[f64], points: &mut [f64]) {
+        Arch::new().dispatch(Sweep::<false> { matrix: self, shift, points });
+    }
+
+    /// Replaces each point x by L⁻¹ (x − shift).
+    pub(crate) fn subtract_solve(&self, shift: &[f64], points: &mut [f64]) {
+        Arch::new().dispatch(Sweep::<true> { matrix: self, shift, points });
+    }
+
+    #[inline(always)]
+    fn row(&self, i: usize) -> &[f64] {
+        &self.rows[(i * i - i) / 2..][..i]
+    }
+
+    #[inline(always)]
+    fn column(&self, j: usize) -> &[f64] {
+        let len = self.diagonal.len() - 1 - j;
+        &self.columns[self.columns.len() - len * (len + 1) / 2..][..len]
+    }
+
+    #[inline(always)]
+    fn scale_point<S: Simd, const SOLVE: bool>(&self, shift: &[f64], point: &mut [f64]) {
+        let factors = if SOLVE { &self.reciprocals } else { &self.diagonal };
+        for ((value, &factor), &shift) in point.iter_mut().zip(factors).zip(shift) {
+            *value =
+                if SOLVE { (*value - shift) * factor } else { fused::<S>(factor, *value, shift) };
+        }
+    }
+
+    #[inline(always)]
+    fn sweep_point<S: Simd, const SOLVE: bool>(&self, shift: &[f64], point: &mut [f64]) {
+        let dim = point.len();
+        if SOLVE {
+            for (value, shift) in point.iter_mut().zip(shift) {
+                *value -= shift;
+            }
+        }
+        for step in 0..dim {
+            let j = if SOLVE { step } else { dim - 1 - step };
+            let weight = if SOLVE { -(point[j] * self.reciprocals[j]) } else { point[j] };
+            point[j] = if SOLVE { -weight } else { fused::<S>(self.diagonal[j], weight, shift[j]) };
+            for (value, &entry) in point[j + 1..].iter_mut().zip(self.column(j)) {
+                *value = fused::<S>(entry, weight, *value);
+            }
+        }
+    }
+
+    /// `block[i]` holds coordinate i of every point.
+    #[inline(always)]
+    fn sweep_block<S: Simd, const SOLVE: bool>(&self, shift: &[f64], block: &mut [[f64; LANES]]) {
+        let dim = block.len();
+        for step in 0..dim {
+            let i = if SOLVE { step } else { dim - 1 - step };
+            let (row, mut sums) = (self.row(i), block[i]);
+            for sum in &mut sums {
+                *sum = if SOLVE {
+                    *sum - shift[i]
+                } else {
+                    fused::<S>(self.diagonal[i], *sum, shift[i])
+                };
+            }
+            for term in 0..i {
+                let j = if SOLVE { term } else { i - 1 - term };
+                let entry = if SOLVE { -row[j] } else { row[j] };
+                for (sum, &value) in sums.iter_mut().zip(&block[j]) {
+                    *sum = fused::<S>(entry, value, *sum);
+                }
+            }
+            if SOLVE {
+                for sum in &mut sums {
+                    *sum *= self.reciprocals[i];
+                }
+            }
+            block[i] = sums;
+        }
+    }
+}
+
+struct Sweep<'a, const SOLVE: bool> {
+    matrix: &'a Triangular,
+    shift: &'a [f64],
+    points: &'a mut [f64],
+}
+
+impl<const SOLVE: bool> WithSimd for Sweep<'_, SOLVE> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, _: S) {
+        let Self { matrix, shift, points } = self;
+        let dim = matrix.diagonal.len();
+        if matrix.is_diagonal() {
+            for point in points.chunks_exact_mut(dim) {
+                matrix.scale_point::<S, SOLVE>(shift, point);
+            }
+            return;
+        }
+        let mut block = Vec::new();
+        let mut groups = points.chunks_exact_mut(LANES * dim);
+        for group in &mut groups {
+            block.resize(dim, [0.0; LANES]);
+            for (lane, point) in (0..LANES).zip(group.chunks_exact(dim)) {
+                for (lanes, &value) in block.iter_mut().zip(point) {
+                    lanes[lane] = value;
+                }
+            }
+            matrix.sweep_block::<S, SOLVE>(shift, &mut block);
+            for (lane, point) in (0..LANES).zip(group.chunks_exact_mut(dim)) {
+                for (lanes, value) in block.iter().zip(point) {
+                    *value = lanes[lane];
+                }
+            }
+        }
+        for point in groups.into_remainder().chunks_exact_mut(dim) {
+            matrix.sweep_point::<S, SOLVE>(shift, point);
+        }
+    }
+}
