@@ -1,0 +1,288 @@
+"""Times pullback and deep-tensor-py side by side, and prints Markdown tables.
+
+Run it with scripts/bench. Both libraries get one thread, Lagrange1(30), the same fixed rank, three
+layers at the same temperatures, one sweep a layer and the approximate ratio. Time spent inside the
+potential is subtracted. Each figure is the best of as many repeats as fit in --seconds.
+"""
+
+import argparse
+import os
+import platform
+import resource
+import sys
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import ProcessPoolExecutor
+from importlib.metadata import version
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import pullback as pb
+
+ELEMENTS = 30
+BETAS = [0.1, 0.3, 1.0]
+# The peer is fastest per point near 1000, and its memory grows with the batch.
+PEER_BATCHES = [300, 1000, 3000]
+BATCH = 20_000
+PEER_STEPS, STEPS = 30, 5000
+# Times faster than the peer, and the unit that the times are shown in.
+TARGETS = {
+    "construction": (50, "a map"),
+    "eval_irt": (50, "a point"),
+    "eval_rt": (50, "a point"),
+    "pcn": (1000, "a step"),
+}
+THREAD_TARGET = 1.8
+MEMORY_POINTS, MEMORY_TARGET_MB = 10_000_000, 100
+
+
+class Potential:
+    """A chain of sine couplings, for NumPy or PyTorch. It adds up its own time."""
+
+    def __init__(self, sin: Callable[[Any], Any]) -> None:
+        self.sin = sin
+        self.seconds = 0.0
+
+    def __call__(self, x: Any) -> Any:
+        start = time.perf_counter()
+        coupling = x[:, 1:] - 0.5 * self.sin(2 * x[:, :-1])
+        values = 0.5 * (x**2).sum(1) + 2 * (coupling**2).sum(1)
+        self.seconds += time.perf_counter() - start
+        return values
+
+
+class Ours:
+    """A pullback map, and the operations that are timed."""
+
+    batches, steps = (BATCH,), STEPS
+
+    def __init__(self, dim: int, rank: int) -> None:
+        self.dim, self.rank = dim, rank
+        self.potential = Potential(np.sin)
+
+    def build(self) -> None:
+        self.dirt = pb.DIRT(
+            self.potential,
+            pb.Prior([pb.Normal(0, 1)] * self.dim),
+            basis=pb.Lagrange1(ELEMENTS),
+            rank=self.rank,
+            betas=BETAS,
+            seed=1,
+            threads=1,
+            verbose=False,
+        )
+
+    def layers(self) -> list[tuple[float, list[int]]]:
+        return [(layer.beta, list(layer.ranks)) for layer in self.dirt.report.layers]
+
+    def evaluations(self) -> int:
+        return self.dirt.evaluations
+
+    def array(self, points: Any) -> Any:
+        return points
+
+    def transport(self, method: str, points: Any) -> Any:
+        return getattr(self.dirt, method)(points, threads=1)[0]
+
+    def pcn(self) -> None:
+        pb.run_irt_pcn(self.potential, self.dirt, STEPS, dt=1.0, seed=1, threads=1, verbose=False)
+
+
+class Peer:
+    """The same for deep-tensor-py."""
+
+    batches, steps = PEER_BATCHES, PEER_STEPS
+
+    def __init__(self, dim: int, rank: int) -> None:
+        # Imported here to keep PyTorch out of the process that measures memory.
+        import deep_tensor
+        import torch
+
+        torch.set_num_threads(1)
+        torch.set_default_dtype(torch.float64)
+        torch.manual_seed(1)
+        self.library, self.array = deep_tensor, torch.from_numpy
+        self.dim, self.rank = dim, rank
+        self.potential = Potential(torch.sin)
+
+    def build(self) -> None:
+        peer = self.library
+        options = peer.TTOptions(
+            tt_method="fixed_rank", max_als=1, init_rank=self.rank, max_rank=self.rank, verbose=0
+        )
+        self.dirt = peer.DIRT(
+            self.potential,
+            peer.IdentityMapping(self.dim),
+            peer.FTT(peer.ApproxBases(peer.Lagrange1(ELEMENTS), self.dim), peer.TT(options)),
+            peer.Tempering(betas=BETAS),
+            peer.DIRTOptions(ratio_type="aratio", verbose=0),
+        )
+
+    def layers(self) -> list[tuple[float, list[int]]]:
+        return [
+            (float(self.dirt.bridge.betas[k]), self.dirt.sirts[k].ftt.ranks.tolist())
+            for k in range(self.dirt.num_layers)
+        ]
+
+    def evaluations(self) -> int:
+        return int(self.dirt.num_eval)
+
+    def transport(self, method: str, points: Any) -> Any:
+        return getattr(self.dirt, method)(points)[0]
+
+    def pcn(self) -> None:
+        self.library.run_irt_pcn(self.potential, self.dirt, PEER_STEPS, dt=1.0, verbose=False)
+
+
+def best_time(work: Callable[[], object], potential: Potential, budget: float) -> float:
+    """The shortest time of `work` outside the potential, repeated until `budget` seconds pass."""
+    best, deadline = np.inf, time.perf_counter() + budget
+    while best == np.inf or time.perf_counter() < deadline:
+        potential.seconds = 0.0
+        start = time.perf_counter()
+        work()
+        best = min(best, time.perf_counter() - start - potential.seconds)
+    return best
+
+
+def reference_points(count: int, dim: int) -> Any:
+    """Normal draws, kept inside the peer's reference, which ends at 4."""
+    points = np.random.default_rng(1).standard_normal((count, dim))
+    return points.clip(-3.9, 3.9, out=points)
+
+
+def time_per_point(side: Ours | Peer, method: str, count: int, budget: float) -> float:
+    points = side.array(reference_points(count, side.dim))
+    if method == "eval_rt":
+        points = side.transport("eval_irt", points)
+    return best_time(lambda: side.transport(method, points), side.potential, budget) / count
+
+
+def measure(side: Ours | Peer, what: Iterable[str], budget: float) -> dict[str, float]:
+    """Builds the map, and returns the seconds that each operation takes."""
+    times = {"construction": best_time(side.build, side.potential, budget)}
+    for method in {"eval_irt", "eval_rt"}.intersection(what):
+        share = budget / len(side.batches)
+        times[method] = min(time_per_point(side, method, count, share) for count in side.batches)
+    if "pcn" in what:
+        times["pcn"] = best_time(side.pcn, side.potential, budget) / side.steps
+    return times
+
+
+def thread_speedup(ours: Ours, budget: float) -> float:
+    """Two threads against one, on a batch that takes one thread about half a second."""
+    rs = reference_points(int(0.5 / time_per_point(ours, "eval_irt", BATCH, 0)), ours.dim)
+    one, two = (
+        best_time(lambda n=threads: ours.dirt.eval_irt(rs, threads=n), ours.potential, budget)
+        for threads in (1, 2)
+    )
+    return one / two
+
+
+def extra_megabytes(dim: int, rank: int) -> float:
+    """The growth of peak memory during eval_irt, less its output. Needs a process of its own."""
+
+    def peak() -> int:
+        unit = 1 if sys.platform == "darwin" else 1024
+        return unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+    ours = Ours(dim, rank)
+    ours.build()
+    rs = reference_points(MEMORY_POINTS, dim)
+    before = peak()
+    xs, potentials = ours.dirt.eval_irt(rs)
+    return (peak() - before - xs.nbytes - potentials.nbytes) / 1e6
+
+
+def memory_rows(cases: list[tuple[int, int]]) -> list[list[object]]:
+    rows = []
+    for case in cases:
+        with ProcessPoolExecutor(1, get_context("spawn")) as process:
+            extra = process.submit(extra_megabytes, *case).result()
+        rows.append([*case, f"{extra:.1f} MB", verdict(extra < MEMORY_TARGET_MB)])
+    return rows
+
+
+def duration(seconds: float) -> str:
+    units = [(1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")]
+    scale, unit = next((pair for pair in units if seconds >= 0.9995 * pair[0]), units[-1])
+    return f"{seconds / scale:.3g} {unit}"
+
+
+def verdict(met: bool) -> str:
+    return "yes" if met else "**no**"
+
+
+def print_table(title: str, header: list[str], rows: list[list[object]]) -> None:
+    if rows:
+        print(f"\n### {title}\n")
+        for row in [["d", "rank", *header], ["---:"] * (2 + len(header)), *rows]:
+            print("| " + " | ".join(map(str, row)) + " |")
+
+
+def processor() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
+    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    return next(names, platform.processor() or platform.machine())
+
+
+def main() -> None:
+    everything = [*TARGETS, "threads", "memory"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--dims", type=int, nargs="+", default=[2, 8, 32])
+    parser.add_argument("--ranks", type=int, nargs="+", default=[4, 16])
+    parser.add_argument("--what", nargs="+", choices=everything, default=everything)
+    parser.add_argument("--seconds", type=float, default=2.0, help="spent on repeats of a figure")
+    options = parser.parse_args()
+    cases = [(dim, rank) for dim in options.dims for rank in options.ranks]
+    compared = [name for name in TARGETS if name in options.what]
+    rows: dict[str, list[list[object]]] = {name: [] for name in [*everything, "evaluations"]}
+
+    # First, because a child inherits its parent's peak, which PyTorch would raise.
+    if "memory" in options.what:
+        rows["memory"] = memory_rows(cases)
+    for side in (Ours, Peer) if compared else ():
+        measure(side(2, 4), compared, 0)
+    for case in cases:
+        print(f"d = {case[0]}, rank {case[1]}", file=sys.stderr)
+        ours = Ours(*case)
+        our_times = measure(ours, compared, options.seconds)
+        if "threads" in options.what:
+            speedup = thread_speedup(ours, options.seconds)
+            rows["threads"].append([*case, f"{speedup:.2f}x", verdict(speedup >= THREAD_TARGET)])
+        if not compared:
+            continue
+        peer = Peer(*case)
+        peer_times = measure(peer, compared, options.seconds)
+        expected = [(beta, [ours.rank] * (ours.dim - 1)) for beta in BETAS]
+        if not ours.layers() == peer.layers() == expected:
+            sys.exit(f"the maps differ: pullback has {ours.layers()}, the peer {peer.layers()}")
+        rows["evaluations"].append([*case, peer.evaluations(), ours.evaluations()])
+        for name in compared:
+            ratio = peer_times[name] / our_times[name]
+            times = map(duration, (peer_times[name], our_times[name]))
+            rows[name].append([*case, *times, f"{ratio:.0f}x", verdict(ratio >= TARGETS[name][0])])
+
+    packages = ["pullback", "numpy", *(["deep-tensor-py", "torch"] if compared else [])]
+    versions = ", ".join(f"{package} {version(package)}" for package in packages)
+    print(f"{processor()}, {os.cpu_count()} cores; Python {platform.python_version()}, {versions}.")
+    for name, (target, unit) in TARGETS.items():
+        header = ["deep-tensor-py", "pullback", "ratio", f"at least {target}x"]
+        print_table(f"{name}: time for {unit}", header, rows[name])
+    print_table("Evaluations to build a map", ["deep-tensor-py", "pullback"], rows["evaluations"])
+    print_table(
+        "eval_irt on two threads", ["speed-up", f"at least {THREAD_TARGET}x"], rows["threads"]
+    )
+    print_table(
+        f"eval_irt on {MEMORY_POINTS:,} points: peak memory beyond input and output",
+        ["pullback", f"under {MEMORY_TARGET_MB} MB"],
+        rows["memory"],
+    )
+
+
+if __name__ == "__main__":
+    main()

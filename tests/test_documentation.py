@@ -1,0 +1,53 @@
+"""Runs the Python code of the README, the manual and the examples."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+BLOCK = re.compile(r"^( *)```python\n(.*?)^\1```", re.DOTALL | re.MULTILINE)
+
+
+def program_of(page):
+    """The page's Python blocks as one program, each on the lines that it has in the page."""
+    program = ""
+    for block in BLOCK.finditer(page):
+        program += "\n" * (page.count("\n", 0, block.start(2)) - program.count("\n"))
+        program += re.sub(f"(?m)^{block[1]}", "", block[2])
+    return program
+
+
+def run(script, directory):
+    done = subprocess.run(
+        [sys.executable, script], cwd=directory, capture_output=True, text=True, timeout=600
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_blocks_keep_their_lines_and_other_languages_are_skipped():
+    page = "Text\n```python\na = 1\n```\n```sh\nls\n```\n- Item\n  ```python\n  b = 2\n  ```\n"
+    assert program_of(page) == "\n\na = 1\n" + "\n" * 6 + "b = 2\n"
+
+
+PAGES = [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/*.md"))]
+
+
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))],
+    ids=os.path.basename,
+)
+def test_page_runs(page, tmp_path):
+    script = tmp_path / f"{page.stem}_md.py"
+    script.write_text(program_of(page.read_text("utf-8")), "utf-8")
+    run(script, tmp_path)
+
+
+@pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=os.path.basename)
+def test_example_runs_and_prints(example):
+    assert run(example, ROOT).strip()
