@@ -25,6 +25,8 @@ pub trait CustomLaw: Debug + Send + Sync {
     fn log_densities(&self, values: &mut [f64]) -> Result<()>;
 }
 
+type Function = fn(&(dyn CustomLaw + 'static), &mut [f64]) -> Result<()>;
+
 /// The probabilities at which a law is tried, from the centre outwards.
 const PROBES: [f64; 12] =
     [0.25, 1e-2, 1e-4, 1e-6, 1e-9, 1e-12, 1e-15, 1e-30, 1e-60, 1e-120, 1e-200, SMALLEST_TAIL];
@@ -32,7 +34,7 @@ const PROBES: [f64; 12] =
 /// A user's law, and how far into each tail it works.
 #[derive(Debug, Clone)]
 pub(super) struct Custom {
-    pub law: Arc<dyn CustomLaw>,
+    law: Arc<dyn CustomLaw>,
     /// For the lower and the upper side, the least usable tail and its point.
     pub reach: [(f64, f64); 2],
 }
@@ -55,7 +57,7 @@ impl Custom {
             Err(Error::invalid("law", reason))
         };
         let reach = |sign: f64| {
-            let mut last = probe(sign * PROBES[0])?;
+            let mut last = probe(sign * PROBES[0]).map_err(fatal)?;
             for tail in &PROBES[1..] {
                 match probe(sign * tail) {
                     Ok(next) if sign * (next.1 - last.1) >= 0.0 => last = next,
@@ -75,8 +77,13 @@ impl Custom {
             let (least, _) = self.reach[usize::from(tail.is_sign_positive())];
             *tail = tail.abs().max(least).copysign(*tail);
         }
-        self.law.quantiles(values)?;
+        self.call(<dyn CustomLaw>::quantiles, values)?;
         self.refuse_nan("quantile", values)
+    }
+
+    /// Calls the law. Its failure is not the model's, so no failure policy may absorb it.
+    pub fn call(&self, function: Function, values: &mut [f64]) -> Result<()> {
+        function(&*self.law, values).map_err(fatal)
     }
 
     pub fn refuse_nan(&self, what: &str, values: &[f64]) -> Result<()> {
@@ -84,5 +91,12 @@ impl Custom {
             return Err(Error::Failed(format!("the law {:?} gave NaN as a {what}", self.law)));
         }
         Ok(())
+    }
+}
+
+fn fatal(error: Error) -> Error {
+    match error {
+        Error::Model { source, .. } => Error::Interrupted(source),
+        error => error,
     }
 }

@@ -223,7 +223,7 @@ impl Law {
     pub(super) fn finish_inverse(&self, values: &mut [f64]) -> Result<()> {
         let Shape::Custom(custom) = &self.shape else { return Ok(()) };
         let mut tails: Vec<f64> = values.iter().map(|&x| self.standardised(x)).collect();
-        custom.law.signed_tails(&mut tails)?;
+        custom.call(<dyn CustomLaw>::signed_tails, &mut tails)?;
         for (value, tail) in values.iter_mut().zip(tails) {
             *value = match *value {
                 x if x <= self.frame.lower => -0.0,
@@ -240,7 +240,7 @@ impl Law {
     pub(super) fn custom_log_densities(&self, values: &mut [f64]) -> Result<()> {
         let Shape::Custom(custom) = &self.shape else { return Ok(()) };
         values.iter_mut().for_each(|x| *x = self.standardised(*x));
-        custom.law.log_densities(values)?;
+        custom.call(<dyn CustomLaw>::log_densities, values)?;
         values.iter_mut().for_each(|log| *log = log.max(f64::NEG_INFINITY));
         Ok(())
     }

@@ -13,3 +13,6 @@ pub use prior::Prior;
 
 /// A multivariate normal law. It is the same thing as its map, x = mean + L r.
 pub type Gaussian = crate::map::Affine;
+
+#[cfg(test)]
+mod tests;
