@@ -1,5 +1,6 @@
 //! Numerical building blocks.
 
+pub(crate) mod climber;
 pub mod elementary;
 pub mod normal;
 pub mod triangular;

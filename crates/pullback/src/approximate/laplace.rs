@@ -1,0 +1,222 @@
+//! The Gaussian that fits a log density at the top of a climb.
+
+use std::f64::consts::{FRAC_1_SQRT_2, SQRT_2};
+
+use faer::{Mat, MatRef, Side};
+
+use super::{LogDensity, evaluate};
+use crate::math::climber::{Climber, STEP, along, is_cliff};
+use crate::math::normal::LOG_SQRT_2PI;
+use crate::run::Result;
+
+/// No axis of a fit is wider. This floors the precision's eigenvalues at 1/2.
+const WIDEST: f64 = SQRT_2;
+/// A Hessian is trusted if, in the frame it was differenced in, its eigenvalues are in this range.
+const TRUSTED: (f64, f64) = (0.02, 50.0);
+/// An axis keeps its width if, one width out, the log density has fallen by an amount in this
+/// range. For a Gaussian the fall is 1/2.
+const PLAUSIBLE_FALL: (f64, f64) = (0.125, 16.0);
+/// How many times an axis may be doubled or halved to get there.
+const MOST_RESIZINGS: usize = 12;
+/// Hessian points in one batch, which bounds memory.
+const BATCH: usize = 8192;
+
+/// A local maximum of a log density f, and the Gaussian N(centre, precision⁻¹) that fits it.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Mode {
+    /// Where the maximum is.
+    pub centre: Vec<f64>,
+    /// f at the centre.
+    pub log_density: f64,
+    /// −∇²f, row by row: symmetric, with eigenvalues of at least 1/2. Along an axis where that
+    /// badly misjudges the width, as at a flat top or a cusp, it holds the measured width instead.
+    pub precision: Vec<f64>,
+    /// Laplace's estimate of log ∫ exp f over this mode: f + (d/2) log 2π − ½ log det precision.
+    pub log_mass: f64,
+}
+
+/// A mode by its principal axes.
+#[derive(Debug, Clone)]
+pub struct Bowl {
+    pub centre: Vec<f64>,
+    pub value: f64,
+    /// Orthonormal, one after another.
+    axes: Vec<f64>,
+    widths: Vec<f64>,
+}
+
+/// What came of a fit.
+pub enum Fit {
+    Bowl(Bowl),
+    /// The Hessian showed that the climb's frame was poor. This climb goes on with a better one.
+    Unfinished(Climber),
+    Failed,
+}
+
+impl Bowl {
+    /// Fits the end of a climb in d(d + 1) evaluations and a few times 2d more. Unless `last_try`,
+    /// a doubtful fit is handed back as a climb.
+    pub fn fit(log_density: &mut LogDensity, top: &Climber, last_try: bool) -> Result<Fit> {
+        let dim = top.point().len();
+        let Some((slope, hessian)) = differentiate(log_density, top)? else {
+            return Ok(Fit::Failed);
+        };
+        let Ok(eigen) = hessian.self_adjoint_eigen(Side::Lower) else {
+            return Ok(Fit::Failed);
+        };
+        // The climb's frame, turned and scaled so that the Hessian is the identity in it.
+        let mut frame = vec![0.0; dim * dim];
+        let mut newton = top.point().to_vec();
+        let (mut trusted, mut squared_distance) = (true, 0.0);
+        for (k, column) in frame.chunks_exact_mut(dim).enumerate() {
+            let (curvature, vector) = (eigen.S()[k], eigen.U().col(k));
+            for (weight, old) in vector.iter().zip(top.frame().chunks_exact(dim)) {
+                column.iter_mut().zip(old).for_each(|(sum, entry)| *sum += weight * entry);
+            }
+            let length = column.iter().map(|entry| entry * entry).sum::<f64>().sqrt();
+            let curvature = curvature.max((length / WIDEST).powi(2));
+            trusted &= (TRUSTED.0..TRUSTED.1).contains(&curvature);
+            let scale = curvature.max(TRUSTED.0).sqrt().recip();
+            column.iter_mut().for_each(|entry| *entry *= scale);
+            let step = scale * vector.iter().zip(&slope).map(|(v, g)| v * g).sum::<f64>();
+            squared_distance += step * step;
+            newton = along(&newton, step, column).collect();
+        }
+        let polished = evaluate(log_density, dim, &newton)?[0];
+        let gain = polished - top.value();
+        let (centre, value) =
+            if gain > 0.0 { (newton, polished) } else { (top.point().to_vec(), top.value()) };
+        if !last_try && (!trusted || (gain > 0.0 && squared_distance > 0.1)) {
+            return Ok(Fit::Unfinished(Climber::with_frame(&centre, value, frame)));
+        }
+        let Ok(svd) = MatRef::from_column_major_slice(&frame, dim, dim).svd() else {
+            return Ok(Fit::Failed);
+        };
+        let axes = (0..dim * dim).map(|i| svd.U()[(i % dim, i / dim)]).collect();
+        let widths = (0..dim).map(|k| svd.S()[k].min(WIDEST)).collect();
+        let mut bowl = Self { centre, value, axes, widths };
+        Ok(if bowl.measure_widths(log_density)? { Fit::Bowl(bowl) } else { Fit::Failed })
+    }
+
+    /// Looks one width out along each axis and resizes those that are far off. False if there is
+    /// no hill of about this size here.
+    fn measure_widths(&mut self, log_density: &mut LogDensity) -> Result<bool> {
+        let dim = self.centre.len();
+        // Each axis still in doubt, with the factor last applied to it.
+        let mut doubtful: Vec<(usize, f64)> = (0..dim).map(|k| (k, 1.0)).collect();
+        for _ in 0..MOST_RESIZINGS {
+            let mut points = Vec::new();
+            for &(k, _) in &doubtful {
+                for length in [self.widths[k], -self.widths[k]] {
+                    points.extend(along(&self.centre, length, &self.axes[k * dim..][..dim]));
+                }
+            }
+            let values = evaluate(log_density, dim, &points)?;
+            let mut remaining = Vec::new();
+            for (&(k, last), pair) in doubtful.iter().zip(values.chunks_exact(2)) {
+                let gentler = self.value - pair[0].max(pair[1]);
+                let steeper = self.value - pair[0].min(pair[1]);
+                let factor = if steeper < -PLAUSIBLE_FALL.0 {
+                    return Ok(false);
+                } else if gentler > PLAUSIBLE_FALL.1 && last <= 1.0 {
+                    0.5
+                } else if steeper < PLAUSIBLE_FALL.0 && last >= 1.0 && self.widths[k] < WIDEST {
+                    2.0
+                } else {
+                    continue;
+                };
+                self.widths[k] = (self.widths[k] * factor).min(WIDEST);
+                remaining.push((k, factor));
+            }
+            doubtful = remaining;
+        }
+        Ok(doubtful.is_empty() && self.log_mass().is_finite())
+    }
+
+    /// Whether a climb from `point`, where the log density is `value`, is sure to end here: the
+    /// point is at the very top, or it is in the bulk and the quadratic explains its value.
+    pub fn holds(&self, point: &[f64], value: f64) -> bool {
+        let dim = point.len();
+        let mut expected = 0.0;
+        for (axis, width) in self.axes.chunks_exact(dim).zip(&self.widths) {
+            let offsets = point.iter().zip(&self.centre).map(|(x, centre)| x - centre);
+            expected += 0.5 * (offsets.zip(axis).map(|(x, a)| x * a).sum::<f64>() / width).powi(2);
+            if expected > 2.0 + 0.5 * dim as f64 {
+                return false;
+            }
+        }
+        let slack = if expected < 0.125 { 0.125 } else { 0.1 * expected };
+        (self.value - value - expected).abs() < slack
+    }
+
+    pub fn log_mass(&self) -> f64 {
+        self.value + self.widths.iter().map(|width| LOG_SQRT_2PI + width.ln()).sum::<f64>()
+    }
+
+    pub fn to_mode(&self) -> Mode {
+        let dim = self.centre.len();
+        let mut precision = vec![0.0; dim * dim];
+        for (axis, width) in self.axes.chunks_exact(dim).zip(&self.widths) {
+            let weight = width.powi(-2);
+            for (row, a) in precision.chunks_exact_mut(dim).zip(axis) {
+                row.iter_mut().zip(axis).for_each(|(sum, b)| *sum += a * b * weight);
+            }
+        }
+        // Rounding in the stiff directions must not make a weak one negative.
+        let margin = 1.0 + (dim + 1) as f64 * f64::EPSILON;
+        precision.iter_mut().step_by(dim + 1).for_each(|entry| *entry *= margin);
+        let centre = self.centre.clone();
+        Mode { centre, log_density: self.value, precision, log_mass: self.log_mass() }
+    }
+}
+
+/// The gradient and the negated Hessian in the climb's frame.
+///
+/// The curvature along (eᵢ + eⱼ)/√2 is Hᵢⱼ + (Hᵢᵢ + Hⱼⱼ)/2. All points are equally far from the
+/// centre, so a round peak gets a round fit even if it is not quadratic. At the edge of the support
+/// the stencil moves inwards.
+fn differentiate(
+    log_density: &mut LogDensity,
+    top: &Climber,
+) -> Result<Option<(Vec<f64>, Mat<f64>)>> {
+    let dim = top.point().len();
+    let column = |i: usize| &top.frame()[i * dim..][..dim];
+    let pairs: Vec<(usize, usize)> = (0..dim).flat_map(|i| (0..=i).map(move |j| (i, j))).collect();
+    let (mut centre, mut value) = (top.point().to_vec(), top.value());
+    for _ in 0..3 {
+        let mut values = Vec::new();
+        for batch in pairs.chunks(BATCH / 2) {
+            let mut points = Vec::new();
+            for &(i, j) in batch {
+                let share = if i == j { 0.5 } else { FRAC_1_SQRT_2 };
+                let offset: Vec<f64> = along(column(i), 1.0, column(j)).collect();
+                points.extend(along(&centre, STEP * share, &offset));
+                points.extend(along(&centre, -STEP * share, &offset));
+            }
+            values.extend(evaluate(log_density, dim, &points)?);
+        }
+        let (mut slope, mut hessian) = (vec![0.0; dim], Mat::zeros(dim, dim));
+        let mut inwards = vec![0_i32; dim];
+        for (&(i, j), pair) in pairs.iter().zip(values.chunks_exact(2)) {
+            let (ahead, behind) = (pair[0] - value, pair[1] - value);
+            let push = i32::from(is_cliff(behind, ahead)) - i32::from(is_cliff(ahead, behind));
+            inwards[i] += push;
+            inwards[j] += push;
+            hessian[(i, j)] = -(ahead + behind) / (STEP * STEP);
+            if i == j {
+                slope[i] = (ahead - behind) / (2.0 * STEP);
+            }
+        }
+        if inwards.iter().all(|&push| push == 0) {
+            for &(i, j) in pairs.iter().filter(|(i, j)| i != j) {
+                hessian[(i, j)] -= 0.5 * (hessian[(i, i)] + hessian[(j, j)]);
+            }
+            return Ok(hessian.is_all_finite().then_some((slope, hessian)));
+        }
+        for (i, push) in inwards.iter().enumerate() {
+            centre = along(&centre, 2.0 * STEP * f64::from(push.signum()), column(i)).collect();
+        }
+        value = evaluate(log_density, dim, &centre)?[0];
+    }
+    Ok(None)
+}

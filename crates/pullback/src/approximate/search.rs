@@ -1,0 +1,259 @@
+//! Many climbs in lockstep, and the modes they reach.
+
+use super::laplace::{Bowl, Fit, Mode};
+use super::{LogDensity, evaluate, starts};
+use crate::math::climber::{Climber, Outcome};
+use crate::run::{Error, Result, Stream};
+
+/// Above this, a Hessian's d(d + 1) evaluations are not worth their cost.
+const LARGEST_DIM: usize = 300;
+const MOST_MODES: usize = 32;
+/// A mode is dropped if its log mass is this far below the heaviest's.
+const NEGLIGIBLE: f64 = 12.0;
+/// Groups of climbs in one exploration.
+const MOST_WAVES: usize = 4;
+/// After this many iterations, and again after each half as many, the lower half of the climbs
+/// still under way is given up.
+const FIRST_CULL: usize = 40;
+const MOST_ITERATIONS: usize = 300;
+/// Hessians in one climb.
+const MOST_FITS: usize = 3;
+/// Log densities this close count as level.
+const LEVEL: f64 = 0.01;
+
+/// The modes of `log_density`, heaviest first: one [`ModeSearch::explore`].
+///
+/// ```
+/// use pullback::approximate::find_modes;
+/// use pullback::run::{Purpose, stream};
+///
+/// // Two narrow peaks, at -3 and 3.
+/// let mut log_density = |points: &[f64], values: &mut [f64]| {
+///     for (u, value) in points.iter().zip(values) {
+///         *value = -0.5 * ((u.abs() - 3.0) / 0.01).powi(2);
+///     }
+///     Ok(())
+/// };
+/// let mut stream = stream(1, Purpose::Construction, 0);
+/// let modes = find_modes(&mut log_density, 1, (&[], &[]), &mut stream)?;
+/// assert_eq!(modes.len(), 2);
+/// assert!((modes[0].precision[0] - 1e4).abs() < 1.0);
+/// # Ok::<(), pullback::Error>(())
+/// ```
+pub fn find_modes(
+    log_density: &mut LogDensity,
+    dim: usize,
+    known: (&[f64], &[f64]),
+    stream: &mut Stream,
+) -> Result<Vec<Mode>> {
+    let mut search = ModeSearch::new(dim)?;
+    search.explore(log_density, known, stream)?;
+    Ok(search.modes())
+}
+
+/// A search for the modes of a posterior, without gradients, that remembers what it has found.
+///
+/// It works in coordinates where the prior is N(0, I), and every call must be given the same log
+/// density. All climbs share each batch of evaluations, and one that enters a known mode's bowl
+/// ends there. No search can promise every mode: one whose hill no start lands on is missed. Above
+/// 300 dimensions it evaluates nothing and finds nothing.
+#[derive(Debug, Clone)]
+pub struct ModeSearch {
+    dim: usize,
+    /// Every mode so far, negligible ones too, so that none is fitted twice.
+    bowls: Vec<Bowl>,
+    /// The highest value at which a climb ended without a mode.
+    highest_unexplained: f64,
+}
+
+struct Climb {
+    climber: Climber,
+    fits: usize,
+}
+
+impl ModeSearch {
+    /// A search in `dim` dimensions that has found nothing yet.
+    pub fn new(dim: usize) -> Result<Self> {
+        if dim == 0 {
+            return Err(Error::invalid("dim", "must be at least 1"));
+        }
+        Ok(Self { dim, bowls: Vec::new(), highest_unexplained: f64::NEG_INFINITY })
+    }
+
+    /// Searches from the `known` points, which come with their log densities, and from fresh draws
+    /// twice as wide as the prior.
+    ///
+    /// Climbs start in waves. With w modes from n climbs, w(w + 1)/(n − w − 2) more are expected to
+    /// exist, and waves go on while that exceeds 1/2 (Boender and Rinnooy Kan 1987, "Bayesian
+    /// stopping rules for multistart global optimization methods") and the last found a mode that
+    /// matters.
+    pub fn explore(
+        &mut self,
+        log_density: &mut LogDensity,
+        known: (&[f64], &[f64]),
+        stream: &mut Stream,
+    ) -> Result<()> {
+        self.check("known", known)?;
+        if self.dim > LARGEST_DIM {
+            return Ok(());
+        }
+        let mut points = starts::wide_draws(self.dim, stream);
+        let mut values = evaluate(log_density, self.dim, &points)?;
+        points.extend(known.0);
+        values.extend(known.1);
+        let ranked = starts::rank(self.dim, &points, &values);
+        let mut climbs = 0;
+        for wave in ranked.chunks(self.wave_size()).take(MOST_WAVES) {
+            let before = self.bowls.len();
+            self.climb(log_density, (&points, &values), wave)?;
+            climbs += wave.len();
+            let (found, floor) = (self.bowls.len(), self.lightest_kept());
+            let matters = self.bowls[before..].iter().any(|bowl| bowl.log_mass() >= floor);
+            if !matters || climbs >= 2 * found * (found + 1) + found + 2 {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Climbs from the most promising of `starts`, which come with their log densities. Those in a
+    /// known mode's bowl cost nothing. Returns whether a new mode is among [`modes`](Self::modes).
+    pub fn climb_from(
+        &mut self,
+        log_density: &mut LogDensity,
+        starts: (&[f64], &[f64]),
+    ) -> Result<bool> {
+        self.check("starts", starts)?;
+        if self.dim > LARGEST_DIM {
+            return Ok(false);
+        }
+        let (points, values) = starts;
+        let wave: Vec<usize> = starts::rank(self.dim, points, values)
+            .into_iter()
+            .filter(|&i| !self.is_known(&points[i * self.dim..][..self.dim], values[i]))
+            .take(self.wave_size())
+            .collect();
+        let before = self.bowls.len();
+        self.climb(log_density, starts, &wave)?;
+        Ok(self.kept().iter().any(|&i| i >= before))
+    }
+
+    /// The modes so far, heaviest first: at most 32, and none below e⁻¹² of the heaviest.
+    ///
+    /// There are none if a climb ended well above them all at a place that no Gaussian fits, for
+    /// they would then point away from the mass.
+    pub fn modes(&self) -> Vec<Mode> {
+        self.kept().into_iter().map(|i| self.bowls[i].to_mode()).collect()
+    }
+
+    fn kept(&self) -> Vec<usize> {
+        if self.bowls.iter().all(|bowl| bowl.value + 1.0 < self.highest_unexplained) {
+            return Vec::new();
+        }
+        let (floor, mass) = (self.lightest_kept(), |i: usize| self.bowls[i].log_mass());
+        let mut kept: Vec<usize> = (0..self.bowls.len()).filter(|&i| mass(i) >= floor).collect();
+        kept.sort_by(|&a, &b| mass(b).total_cmp(&mass(a)));
+        kept.truncate(MOST_MODES);
+        kept
+    }
+
+    fn lightest_kept(&self) -> f64 {
+        self.bowls.iter().map(Bowl::log_mass).fold(f64::NEG_INFINITY, f64::max) - NEGLIGIBLE
+    }
+
+    /// A climb's cost grows with the dimension, so there are fewer.
+    fn wave_size(&self) -> usize {
+        ((48.0 / (self.dim as f64).sqrt()) as usize).clamp(4, 24)
+    }
+
+    fn check(&self, name: &str, (points, values): (&[f64], &[f64])) -> Result<()> {
+        if values.len().checked_mul(self.dim) != Some(points.len()) {
+            let (n, dim, given) = (values.len(), self.dim, points.len());
+            let reason = format!("must hold {n} points of {dim} coordinates, not {given} numbers");
+            return Err(Error::invalid(name, reason));
+        }
+        if points.iter().any(|u| !u.is_finite()) {
+            return Err(Error::invalid(name, "must hold finite points"));
+        }
+        Ok(())
+    }
+
+    fn is_known(&self, point: &[f64], value: f64) -> bool {
+        self.bowls.iter().any(|bowl| bowl.holds(point, value))
+    }
+
+    /// Climbs from the `chosen` points until all have ended.
+    fn climb(
+        &mut self,
+        log_density: &mut LogDensity,
+        (points, values): (&[f64], &[f64]),
+        chosen: &[usize],
+    ) -> Result<()> {
+        let dim = self.dim;
+        let start = |&i: &usize| Climber::new(&points[i * dim..][..dim], values[i]);
+        let mut climbs: Vec<Climb> =
+            chosen.iter().map(start).map(|climber| Climb { climber, fits: 0 }).collect();
+        let mut next_cull = FIRST_CULL;
+        while !climbs.is_empty() {
+            advance(log_density, dim, &mut climbs)?;
+            climbs.sort_by(|a, b| b.climber.value().total_cmp(&a.climber.value()));
+            if climbs.iter().all(|climb| climb.fits > 0 || climb.climber.iterations() > next_cull) {
+                climbs.truncate(climbs.len().div_ceil(2));
+                next_cull += FIRST_CULL / 2;
+            }
+            for climb in std::mem::take(&mut climbs) {
+                climbs.extend(self.review(log_density, climb)?);
+            }
+        }
+        Ok(())
+    }
+
+    /// Hands the climb back if it should go on, and otherwise records where it ended.
+    fn review(&mut self, log_density: &mut LogDensity, climb: Climb) -> Result<Option<Climb>> {
+        let (top, fits) = (&climb.climber, climb.fits + 1);
+        if self.is_known(top.point(), top.value()) {
+            return Ok(None);
+        }
+        let fit = match top.outcome() {
+            None if top.iterations() < MOST_ITERATIONS => return Ok(Some(climb)),
+            Some(Outcome::Arrived) if self.is_on_known_ridge(log_density, top)? => return Ok(None),
+            Some(Outcome::Arrived) => Bowl::fit(log_density, top, fits == MOST_FITS)?,
+            _ => Fit::Failed,
+        };
+        match fit {
+            Fit::Unfinished(climber) => return Ok(Some(Climb { climber, fits })),
+            Fit::Bowl(bowl) if self.is_known(&bowl.centre, bowl.value) => {}
+            Fit::Bowl(bowl) => self.bowls.push(bowl),
+            Fit::Failed => self.highest_unexplained = self.highest_unexplained.max(top.value()),
+        }
+        Ok(None)
+    }
+
+    /// Whether a level path joins this top to a known mode, as along a flat direction.
+    fn is_on_known_ridge(&self, log_density: &mut LogDensity, top: &Climber) -> Result<bool> {
+        let is_level = |value: f64| (value - top.value()).abs() < LEVEL;
+        let mut points = Vec::new();
+        for bowl in self.bowls.iter().filter(|bowl| is_level(bowl.value)) {
+            // Not the midpoint, where evenly spaced modes would have a third.
+            for share in [0.382, 0.707] {
+                points.extend(top.point().iter().zip(&bowl.centre).map(|(a, b)| a + share * (b - a)));
+            }
+        }
+        let values = evaluate(log_density, self.dim, &points)?;
+        Ok(values.chunks_exact(2).any(|pair| is_level(pair[0]) && is_level(pair[1])))
+    }
+}
+
+/// Serves all climbs with one batch.
+fn advance(log_density: &mut LogDensity, dim: usize, climbs: &mut [Climb]) -> Result<()> {
+    let (mut points, mut ends) = (Vec::new(), vec![0]);
+    for climb in &*climbs {
+        climb.climber.ask(&mut points);
+        ends.push(points.len() / dim);
+    }
+    let values = evaluate(log_density, dim, &points)?;
+    for (climb, span) in climbs.iter_mut().zip(ends.windows(2)) {
+        climb.climber.tell(&values[span[0]..span[1]]);
+    }
+    Ok(())
+}

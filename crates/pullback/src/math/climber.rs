@@ -1,0 +1,306 @@
+//! Local maximisation from function values alone, driven from outside so that many climbs can
+//! share each batch of evaluations.
+
+/// The difference step, in local widths.
+pub const STEP: f64 = 0.02;
+/// No column of the frame is longer, so that a flat direction has a scale.
+const LONGEST_COLUMN: f64 = 4.0;
+/// The most that one measurement can scale a column by.
+const LARGEST_RESCALING: f64 = 100.0;
+/// A climb has arrived when the top is this many widths away.
+const TOLERANCE: f64 = 0.03;
+/// A climb that can get no higher has still arrived if the top is this many widths away.
+const ROUGH_TOLERANCE: f64 = 2.0;
+/// Iterations in a row without a gain that end a climb.
+const PATIENCE: usize = 8;
+/// The ratio of neighbouring step lengths in the line search.
+const RUNG: f64 = 2.5;
+/// Step lengths tried at once.
+const RUNGS: usize = 3;
+/// Batches in one line search.
+const SEARCH_ROUNDS: usize = 5;
+
+/// How a climb ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Outcome {
+    /// At a stationary point, or stopped by a kink or an edge within two widths of one.
+    Arrived,
+    /// Anywhere else: on a plateau, in noise, or against the edge of the support.
+    Stalled,
+}
+
+#[derive(Debug, Clone, Copy)]
+enum Phase {
+    Differences,
+    /// Trying the step lengths `first`, `first * ratio`, and so on.
+    Search {
+        first: f64,
+        ratio: f64,
+        round: usize,
+    },
+    Done(Outcome),
+}
+
+/// BFGS ascent of a log density whose variables have a natural scale of about 1.
+///
+/// It keeps a *frame* S with S Sᵀ ≈ (−∇²f)⁻¹ and takes central differences along its columns, so
+/// the steps follow the local width in every direction, however narrow or oblique. The same values
+/// give the curvature along each column, which rescales it. The update keeps the columns conjugate
+/// (Powell 1987, "Updating conjugate directions by the BFGS formula"; Coope 1989, "A conjugate
+/// direction implementation of the BFGS algorithm with automatic scaling").
+///
+/// Alternate [`ask`](Self::ask) and [`tell`](Self::tell) until there is an
+/// [`outcome`](Self::outcome). The caller bounds the number of iterations.
+#[derive(Debug, Clone)]
+pub struct Climber {
+    point: Vec<f64>,
+    value: f64,
+    /// One column after another.
+    frame: Vec<f64>,
+    /// The gradient in the frame's coordinates, which is also the Newton step in them.
+    slope: Vec<f64>,
+    /// The Newton step, S Sᵀ ∇f.
+    direction: Vec<f64>,
+    /// The best multiple of `direction` so far, with its value.
+    best: (f64, f64),
+    /// The longest first trial, which keeps a climb on its own hill.
+    reach: f64,
+    /// Whether the last curvatures agreed with the frame.
+    calibrated: bool,
+    idle: usize,
+    iterations: usize,
+    phase: Phase,
+}
+
+impl Climber {
+    /// Starts at `point`, where the function is `value`, which must be finite.
+    pub fn new(point: &[f64], value: f64) -> Self {
+        let dim = point.len();
+        let identity = (0..dim * dim).map(|i| f64::from(i % (dim + 1) == 0)).collect();
+        Self::with_frame(point, value, identity)
+    }
+
+    /// Starts with a guess at the frame, one column after another.
+    pub fn with_frame(point: &[f64], value: f64, frame: Vec<f64>) -> Self {
+        Self {
+            point: point.to_vec(),
+            value,
+            frame,
+            slope: vec![0.0; point.len()],
+            direction: vec![0.0; point.len()],
+            best: (0.0, value),
+            reach: 1.0,
+            calibrated: false,
+            idle: 0,
+            iterations: 0,
+            phase: Phase::Differences,
+        }
+    }
+
+    /// The highest point so far.
+    pub fn point(&self) -> &[f64] {
+        &self.point
+    }
+
+    /// The function at [`point`](Self::point).
+    pub fn value(&self) -> f64 {
+        self.value
+    }
+
+    /// The frame, one column after another.
+    pub fn frame(&self) -> &[f64] {
+        &self.frame
+    }
+
+    /// How many gradients have been taken.
+    pub fn iterations(&self) -> usize {
+        self.iterations
+    }
+
+    /// How the climb ended, if it has.
+    pub fn outcome(&self) -> Option<Outcome> {
+        match self.phase {
+            Phase::Done(outcome) => Some(outcome),
+            _ => None,
+        }
+    }
+
+    /// Appends the points to evaluate next.
+    pub fn ask(&self, points: &mut Vec<f64>) {
+        match self.phase {
+            Phase::Differences => {
+                let step = self.step();
+                for column in self.frame.chunks_exact(self.point.len()) {
+                    points.extend(along(&self.point, step, column));
+                    points.extend(along(&self.point, -step, column));
+                }
+            }
+            Phase::Search { first, ratio, .. } => {
+                for length in ladder(first, ratio) {
+                    points.extend(along(&self.point, length, &self.direction));
+                }
+            }
+            Phase::Done(_) => {}
+        }
+    }
+
+    /// Takes the values, finite or −∞, at the points last asked for.
+    pub fn tell(&mut self, values: &[f64]) {
+        self.phase = match self.phase {
+            Phase::Differences => self.take_differences(values),
+            Phase::Search { first, ratio, round } => self.take_trials(values, first, ratio, round),
+            done => done,
+        };
+    }
+
+    /// Far down a steep hill the values are so large that rounding would swamp the usual step.
+    fn step(&self) -> f64 {
+        STEP.max((1e3 * f64::EPSILON * self.value.abs()).sqrt())
+    }
+
+    fn take_differences(&mut self, values: &[f64]) -> Phase {
+        let dim = self.point.len();
+        let step = self.step();
+        // The last move, and the gradient before it, in the frame's coordinates.
+        let mut moved: Vec<f64> = self.slope.iter().map(|slope| self.best.0 * slope).collect();
+        let mut change = self.slope.clone();
+        // Where curvature depends on the step, full corrections at one point would oscillate.
+        let power = if self.idle == 0 { -0.5 } else { -0.35 };
+        self.calibrated = true;
+        let mut level = true;
+        for (i, column) in self.frame.chunks_exact_mut(dim).enumerate() {
+            let (ahead, behind) = (values[2 * i] - self.value, values[2 * i + 1] - self.value);
+            level &= ahead == 0.0 && behind == 0.0;
+            let (slope, curvature) = match (is_cliff(ahead, behind), is_cliff(behind, ahead)) {
+                (false, false) => ((ahead - behind) / (2.0 * step), -(ahead + behind) / step / step),
+                (true, false) => (-behind / step - step / 2.0, 1.0),
+                (false, true) => (ahead / step + step / 2.0, 1.0),
+                (true, true) => (0.0, f64::INFINITY),
+            };
+            let scale = (curvature.abs().powf(power))
+                .clamp(1.0 / LARGEST_RESCALING, LARGEST_RESCALING)
+                .min(LONGEST_COLUMN / norm(column));
+            self.calibrated &= (0.4..2.5).contains(&scale);
+            column.iter_mut().for_each(|entry| *entry *= scale);
+            moved[i] /= scale;
+            change[i] = (change[i] - slope) * scale;
+            self.slope[i] = slope * scale;
+        }
+        let length = norm(&moved);
+        if dot(&moved, &change) > 1e-8 * length * norm(&change) {
+            self.update(&mut moved, &mut change);
+        }
+        self.iterations += 1;
+        self.best = (0.0, self.value);
+        self.direction.fill(0.0);
+        for (column, slope) in self.frame.chunks_exact(dim).zip(&self.slope) {
+            self.direction.iter_mut().zip(column).for_each(|(sum, entry)| *sum += slope * entry);
+        }
+        let distance = norm(&self.direction);
+        if !distance.is_finite() || (level && self.iterations == 1) {
+            return Phase::Done(Outcome::Stalled);
+        }
+        match (norm(&self.slope) < TOLERANCE, self.calibrated) {
+            (true, true) => Phase::Done(Outcome::Arrived),
+            (true, false) => self.finish_iteration(),
+            _ => {
+                let first = (self.reach / distance).min(1.0) / RUNG;
+                Phase::Search { first, ratio: RUNG, round: 0 }
+            }
+        }
+    }
+
+    /// The BFGS update for a move s over which the gradient fell by y. Rotations turn the first
+    /// column along s; it becomes s / √(sᵀy), and the others are made conjugate to it.
+    fn update(&mut self, s: &mut [f64], y: &mut [f64]) {
+        let dim = self.point.len();
+        for i in (1..dim).rev() {
+            if s[i] == 0.0 {
+                continue;
+            }
+            let radius = s[i - 1].hypot(s[i]);
+            let (cos, sin) = (s[i - 1] / radius, s[i] / radius);
+            let rotate = |a: &mut f64, b: &mut f64| {
+                (*a, *b) = (cos * *a + sin * *b, cos * *b - sin * *a);
+            };
+            let (left, right) = self.frame[(i - 1) * dim..].split_at_mut(dim);
+            left.iter_mut().zip(right).for_each(|(a, b)| rotate(a, b));
+            for vector in [&mut *s, &mut *y, &mut self.slope] {
+                let (left, right) = vector.split_at_mut(i);
+                rotate(&mut left[i - 1], &mut right[0]);
+            }
+        }
+        let (first, others) = self.frame.split_at_mut(dim);
+        for (i, column) in (1..dim).zip(others.chunks_exact_mut(dim)) {
+            let share = y[i] / y[0];
+            column.iter_mut().zip(&*first).for_each(|(entry, first)| *entry -= share * first);
+            self.slope[i] -= share * self.slope[0];
+        }
+        let scale = (s[0] / y[0]).sqrt();
+        first.iter_mut().for_each(|entry| *entry *= scale);
+        self.slope[0] *= scale;
+    }
+
+    fn take_trials(&mut self, values: &[f64], first: f64, ratio: f64, round: usize) -> Phase {
+        let mut last = first;
+        for (length, &value) in ladder(first, ratio).zip(values) {
+            last = length;
+            if value > self.best.1 {
+                self.best = (length, value);
+            } else if self.best.0 > 0.0 || ratio > 1.0 {
+                // Whatever lies beyond a dip belongs to another hill.
+                break;
+            }
+        }
+        let round = round + 1;
+        if round < SEARCH_ROUNDS {
+            if self.best.0 == 0.0 && last * norm(&self.slope) > 0.1 * STEP {
+                let ratio = RUNG.powi(-(round as i32));
+                return Phase::Search { first: last * ratio, ratio, round };
+            }
+            if self.best.0 == last && ratio > 1.0 {
+                return Phase::Search { first: last * ratio, ratio, round };
+            }
+        }
+        self.finish_iteration()
+    }
+
+    fn finish_iteration(&mut self) -> Phase {
+        let (length, value) = self.best;
+        self.idle = if value - self.value > STEP * STEP / 2.0 { 0 } else { self.idle + 1 };
+        self.point = along(&self.point, length, &self.direction).collect();
+        self.value = value;
+        self.reach = (2.0 * length * norm(&self.direction)).max(1.0);
+        let near = self.calibrated && norm(&self.slope) < ROUGH_TOLERANCE;
+        if near && self.idle >= PATIENCE / 2 {
+            Phase::Done(Outcome::Arrived)
+        } else if self.idle >= PATIENCE {
+            Phase::Done(Outcome::Stalled)
+        } else {
+            Phase::Differences
+        }
+    }
+}
+
+/// Whether a `change` over one difference step is a fall out of the support, given the change over
+/// the opposite step. Models often mark such points by a huge negative number rather than −∞.
+pub fn is_cliff(change: f64, opposite: f64) -> bool {
+    change == f64::NEG_INFINITY || change < -1e6 * (opposite.abs() + STEP)
+}
+
+/// The coordinates of `point + length * direction`.
+pub fn along(point: &[f64], length: f64, direction: &[f64]) -> impl Iterator<Item = f64> {
+    point.iter().zip(direction).map(move |(x, step)| x + length * step)
+}
+
+fn ladder(first: f64, ratio: f64) -> impl Iterator<Item = f64> {
+    std::iter::successors(Some(first), move |length| Some(length * ratio)).take(RUNGS)
+}
+
+fn dot(a: &[f64], b: &[f64]) -> f64 {
+    a.iter().zip(b).map(|(a, b)| a * b).sum()
+}
+
+fn norm(vector: &[f64]) -> f64 {
+    dot(vector, vector).sqrt()
+}
