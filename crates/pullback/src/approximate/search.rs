@@ -236,7 +236,8 @@ impl ModeSearch {
         for bowl in self.bowls.iter().filter(|bowl| is_level(bowl.value)) {
             // Not the midpoint, where evenly spaced modes would have a third.
             for share in [0.382, 0.707] {
-                points.extend(top.point().iter().zip(&bowl.centre).map(|(a, b)| a + share * (b - a)));
+                points
+                    .extend(top.point().iter().zip(&bowl.centre).map(|(a, b)| a + share * (b - a)));
             }
         }
         let values = evaluate(log_density, self.dim, &points)?;

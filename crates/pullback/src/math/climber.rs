@@ -172,7 +172,9 @@ impl Climber {
             let (ahead, behind) = (values[2 * i] - self.value, values[2 * i + 1] - self.value);
             level &= ahead == 0.0 && behind == 0.0;
             let (slope, curvature) = match (is_cliff(ahead, behind), is_cliff(behind, ahead)) {
-                (false, false) => ((ahead - behind) / (2.0 * step), -(ahead + behind) / step / step),
+                (false, false) => {
+                    ((ahead - behind) / (2.0 * step), -(ahead + behind) / step / step)
+                }
                 (true, false) => (-behind / step - step / 2.0, 1.0),
                 (false, true) => (ahead / step + step / 2.0, 1.0),
                 (true, true) => (0.0, f64::INFINITY),
