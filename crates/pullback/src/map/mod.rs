@@ -2,8 +2,15 @@
 
 mod affine;
 mod batch;
+mod composition;
+mod layers;
+mod tails;
+mod train_layer;
 mod transport;
 
 pub use affine::Affine;
 pub use batch::{Direction, apply};
+pub(crate) use composition::Composition;
+pub(crate) use layers::{Layer, through_layers};
+pub(crate) use train_layer::TrainLayer;
 pub use transport::{Map, Subset, Transported, check_marginal_size};

@@ -4,3 +4,6 @@ pub(crate) mod climber;
 pub mod elementary;
 pub mod normal;
 pub mod triangular;
+
+pub(crate) mod lanes;
+pub(crate) mod maxvol;

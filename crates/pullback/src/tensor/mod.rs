@@ -1,1 +1,15 @@
 //! One-dimensional bases, functional tensor trains and cross approximation.
+
+mod basis;
+mod conditional;
+mod cross;
+mod element;
+mod grid;
+mod rosenblatt;
+mod train;
+
+pub use basis::Basis;
+pub(crate) use cross::{Cross, Growth};
+pub(crate) use grid::Grid;
+pub(crate) use rosenblatt::{Flow, LogProduct, Rosenblatt};
+pub(crate) use train::TensorTrain;

@@ -1,0 +1,87 @@
+//! The built map.
+
+use std::sync::Arc;
+
+use super::{BuildReport, DirtOptions, builder};
+use crate::map::{Composition, Map, Subset};
+use crate::model::Model;
+use crate::run::{Monitor, Result};
+
+/// A deep inverse Rosenblatt transport: a lower triangular map from N(0, I) to nearly a target.
+///
+/// It is T = Q ∘ S₁ ∘ ⋯ ∘ Sₗ, where Q is the first guess. Layer Sₖ is the Rosenblatt transport of
+/// a squared tensor train, fitted to what remains between the map so far and the bridge density
+/// πₖ ∝ q^(1−βₖ) π^βₖ. Cui and Dolgov (2022), "Deep composition of tensor trains using squared
+/// inverse Rosenblatt transports".
+///
+/// A built map never changes, holds no reference to the model, and is cheap to clone. It is
+/// evaluated through the [`Map`] trait.
+///
+/// ```
+/// use std::sync::Arc;
+/// use pullback::map::Affine;
+/// use pullback::{Dirt, DirtOptions, Map, Silent};
+///
+/// let banana = |x: &[f64]| 0.5 * x[0].powi(2) + 8.0 * (x[1] - 0.5 * x[0].powi(2)).powi(2);
+/// let options = DirtOptions { seed: Some(1), ..Default::default() };
+/// let dirt = Dirt::build(&banana, Arc::new(Affine::standard(2)?), &options, &Silent)?;
+/// assert!(dirt.report().hellinger < 0.1);
+/// let draws = dirt.random(1000, 1)?;
+/// # Ok::<(), pullback::Error>(())
+/// ```
+#[derive(Debug, Clone)]
+pub struct Dirt {
+    map: Arc<Composition>,
+    report: Arc<BuildReport>,
+}
+
+impl Dirt {
+    /// Builds a map for the density ∝ exp(−potential).
+    ///
+    /// `potential` is the whole negative log posterior. `first_guess`, usually the prior, gives the
+    /// dimension, the support and the start of the bridge; it is not added to the potential.
+    pub fn build(
+        potential: &dyn Model,
+        first_guess: Arc<dyn Map>,
+        options: &DirtOptions,
+        monitor: &dyn Monitor,
+    ) -> Result<Self> {
+        let (map, report) = builder::build(potential, first_guess, options, monitor)?;
+        Ok(Self { map: Arc::new(map), report: Arc::new(report) })
+    }
+
+    /// How the map was built, and how good it is.
+    pub fn report(&self) -> &BuildReport {
+        &self.report
+    }
+}
+
+impl Map for Dirt {
+    fn dim(&self) -> usize {
+        self.map.dim()
+    }
+
+    fn forward(&self, points: &mut [f64], log_densities: Option<&mut [f64]>) -> Result<()> {
+        self.map.forward(points, log_densities)
+    }
+
+    fn inverse(&self, points: &mut [f64], log_densities: Option<&mut [f64]>) -> Result<()> {
+        self.map.inverse(points, log_densities)
+    }
+
+    fn marginal(&self, subset: Subset, k: usize) -> Result<Arc<dyn Map>> {
+        self.map.marginal(subset, k)
+    }
+
+    fn is_product(&self) -> bool {
+        self.map.is_product()
+    }
+
+    fn names(&self) -> Option<&[String]> {
+        self.map.names()
+    }
+
+    fn warnings(&self) -> &[String] {
+        self.map.warnings()
+    }
+}

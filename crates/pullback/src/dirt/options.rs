@@ -1,0 +1,112 @@
+//! The settings of a build.
+
+use crate::model::OnError;
+use crate::run::{Error, Result};
+use crate::tensor::Basis;
+
+const MAX_RANK: usize = 256;
+const MAX_LAYERS: usize = 1000;
+const MAX_SWEEPS: usize = 100;
+
+/// What the layer that leads from bridge density πₖ to πₖ₊₁ approximates.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Ratio {
+    /// πₖ₊₁ over the map's own density. It repairs earlier errors, but is rougher.
+    Exact,
+    /// πₖ₊₁/πₖ. It is smoother, but earlier errors stay.
+    Approximate,
+}
+
+/// The settings of [`Dirt::build`](super::Dirt::build). The defaults adapt to the target.
+#[derive(Debug, Clone)]
+pub struct DirtOptions {
+    /// The basis of every train.
+    pub basis: Option<Basis>,
+    /// A fixed rank for every train, in place of adaptive ranks.
+    pub rank: Option<usize>,
+    /// The most that an adaptive rank may reach.
+    pub max_rank: usize,
+    /// Fixed inverse temperatures, rising to 1. The map then has exactly one train layer for each.
+    pub betas: Option<Vec<f64>>,
+    /// A fixed ratio. By default it is approximate while the map follows the bridge well.
+    pub ratio: Option<Ratio>,
+    /// The Hellinger distance to aim for.
+    pub tolerance: Option<f64>,
+    /// The share τ of each train layer's mass that stays on the layer's reference.
+    pub defensive: f64,
+    /// The most cross sweeps for one layer.
+    pub max_sweeps: usize,
+    /// The most layers of an adaptive build.
+    pub max_layers: usize,
+    /// The most model evaluations.
+    pub max_evaluations: Option<u64>,
+    /// Whether to look for modes first, so that none is lost. By default, unless `betas` is given.
+    pub mode_search: Option<bool>,
+    /// Whether a single mode's Laplace fit may serve as an affine first layer.
+    pub laplace: bool,
+    /// What to do when the model returns an error.
+    pub on_error: OnError,
+    /// The seed; without one, a fresh seed is drawn and recorded in the report.
+    pub seed: Option<u64>,
+}
+
+impl Default for DirtOptions {
+    fn default() -> Self {
+        Self {
+            basis: None,
+            rank: None,
+            max_rank: 32,
+            betas: None,
+            ratio: None,
+            tolerance: None,
+            defensive: 1e-4,
+            max_sweeps: 4,
+            max_layers: 50,
+            max_evaluations: None,
+            mode_search: None,
+            laplace: true,
+            on_error: OnError::Raise,
+            seed: None,
+        }
+    }
+}
+
+impl DirtOptions {
+    pub(super) fn check(&self) -> Result<()> {
+        let counts = [
+            ("rank", self.rank.unwrap_or(1), MAX_RANK),
+            ("max_rank", self.max_rank, MAX_RANK),
+            ("max_sweeps", self.max_sweeps, MAX_SWEEPS),
+            ("max_layers", self.max_layers, MAX_LAYERS),
+        ];
+        for (name, count, most) in counts {
+            if !(1..=most).contains(&count) {
+                return Err(Error::invalid(name, format!("must be from 1 to {most}, not {count}")));
+            }
+        }
+        for (name, share) in
+            [("tolerance", self.tolerance.unwrap_or(0.5)), ("defensive", self.defensive)]
+        {
+            if !(1e-12..1.0).contains(&share) {
+                return Err(Error::invalid(
+                    name,
+                    format!("must be at least 1e-12 and below 1, not {share:?}"),
+                ));
+            }
+        }
+        let Some(betas) = &self.betas else { return Ok(()) };
+        if betas.len() > MAX_LAYERS {
+            return Err(Error::invalid(
+                "betas",
+                format!("must number at most {MAX_LAYERS}, not {}", betas.len()),
+            ));
+        }
+        if !(betas.last() == Some(&1.0) && betas[0] > 0.0 && betas.is_sorted()) {
+            return Err(Error::invalid(
+                "betas",
+                format!("must be positive, never fall, and end at 1, not {betas:?}"),
+            ));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,103 @@
+//! A first guess with layers beneath it.
+
+use std::sync::Arc;
+
+use super::{Direction, Layer, Map, Subset, check_marginal_size, through_layers};
+use crate::run::{Error, Result};
+
+/// Points for which the layers' ratios are kept on the stack.
+const BLOCK: usize = 256;
+
+/// T = Q ∘ S₁ ∘ ⋯ ∘ Sₗ, for any map Q and layers S.
+#[derive(Debug, Clone)]
+pub struct Composition {
+    pub first_guess: Arc<dyn Map>,
+    pub layers: Vec<Layer>,
+    pub warnings: Vec<String>,
+}
+
+impl Composition {
+    fn apply(
+        &self,
+        direction: Direction,
+        points: &mut [f64],
+        log_densities: Option<&mut [f64]>,
+    ) -> Result<()> {
+        let dim = self.dim();
+        let mut log_densities = log_densities.map(|all| all.chunks_mut(BLOCK));
+        for points in points.chunks_mut(BLOCK * dim) {
+            let mut log_densities = log_densities.as_mut().and_then(Iterator::next);
+            let log_ratios = &mut [0.0; BLOCK][..points.len() / dim];
+            if direction == Direction::Inverse {
+                self.first_guess.inverse(points, log_densities.as_deref_mut())?;
+            }
+            through_layers(&self.layers, direction, points, log_ratios)?;
+            if direction == Direction::Forward {
+                self.first_guess.forward(points, log_densities.as_deref_mut())?;
+            }
+            for (log_density, log_ratio) in log_densities.into_iter().flatten().zip(log_ratios) {
+                // Overflow, which only happens where the density is nil, can make NaN.
+                *log_density = (*log_density + *log_ratio).max(f64::NEG_INFINITY);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Map for Composition {
+    fn dim(&self) -> usize {
+        self.first_guess.dim()
+    }
+
+    fn forward(&self, points: &mut [f64], log_densities: Option<&mut [f64]>) -> Result<()> {
+        self.apply(Direction::Forward, points, log_densities)
+    }
+
+    fn inverse(&self, points: &mut [f64], log_densities: Option<&mut [f64]>) -> Result<()> {
+        self.apply(Direction::Inverse, points, log_densities)
+    }
+
+    fn marginal(&self, subset: Subset, k: usize) -> Result<Arc<dyn Map>> {
+        check_marginal_size(k, self.dim())?;
+        if k == self.dim() {
+            return Ok(Arc::new(self.clone()));
+        }
+        // Only leading blocks survive the composition of lower triangular maps.
+        if subset == Subset::Last && !self.layers.is_empty() {
+            if self.layers.len() > 1 {
+                let count = self.layers.len();
+                let reason = format!(
+                    "\"last\" needs a map of one layer, but this has {count}: build it with betas=[1], or put those variables first"
+                );
+                return Err(Error::invalid("subset", reason));
+            }
+            if !self.first_guess.is_product() {
+                return Err(Error::invalid(
+                    "subset",
+                    "\"last\" needs a prior with independent variables: put those variables first",
+                ));
+            }
+        }
+        Ok(Arc::new(Self {
+            first_guess: self.first_guess.marginal(subset, k)?,
+            layers: self
+                .layers
+                .iter()
+                .map(|layer| layer.marginal(subset, k))
+                .collect::<Result<_>>()?,
+            warnings: self.warnings.clone(),
+        }))
+    }
+
+    fn is_product(&self) -> bool {
+        self.layers.is_empty() && self.first_guess.is_product()
+    }
+
+    fn names(&self) -> Option<&[String]> {
+        self.first_guess.names()
+    }
+
+    fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+}

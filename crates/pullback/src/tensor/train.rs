@@ -1,0 +1,97 @@
+//! Functional tensor trains.
+
+use std::sync::Arc;
+
+use faer::{Mat, MatRef};
+
+use super::Grid;
+
+/// A matrix of functions of one coordinate, by its values at the nodes.
+#[derive(Debug, Clone)]
+pub struct Core {
+    pub left: usize,
+    pub right: usize,
+    /// Entry (a, b) at node j is `values[(a * right + b) * size + j]`.
+    pub values: Vec<f64>,
+}
+
+impl Core {
+    pub fn from_fn(
+        left: usize,
+        right: usize,
+        size: usize,
+        entry: impl Fn(usize, usize, usize) -> f64,
+    ) -> Self {
+        let mut values = Vec::with_capacity(left * right * size);
+        for (a, b) in (0..left).flat_map(|a| (0..right).map(move |b| (a, b))) {
+            values.extend((0..size).map(|node| entry(a, b, node)));
+        }
+        Self { left, right, values }
+    }
+
+    #[inline]
+    pub fn at(&self, a: usize, b: usize, node: usize) -> f64 {
+        self.values[(a * self.right + b) * self.size() + node]
+    }
+
+    fn size(&self) -> usize {
+        self.values.len() / (self.left * self.right)
+    }
+}
+
+/// g(u) = H₁(u₁) ⋯ H_d(u_d), a product of matrices of functions of one coordinate each.
+///
+/// Bigoni, Engsig-Karup and Marzouk (2016), "Spectral tensor-train decomposition".
+#[derive(Debug, Clone)]
+pub struct TensorTrain {
+    pub(super) grid: Arc<Grid>,
+    pub(super) cores: Vec<Core>,
+}
+
+impl TensorTrain {
+    pub fn dim(&self) -> usize {
+        self.cores.len()
+    }
+
+    /// The d − 1 ranks between neighbouring cores.
+    pub fn ranks(&self) -> Vec<usize> {
+        self.cores[1..].iter().map(|core| core.left).collect()
+    }
+
+    /// The same function of the coordinates in the opposite order.
+    pub fn reversed(&self) -> Self {
+        let size = self.grid.basis.size();
+        let transpose = |core: &Core| {
+            Core::from_fn(core.right, core.left, size, |a, b, node| core.at(b, a, node))
+        };
+        Self { grid: self.grid.clone(), cores: self.cores.iter().rev().map(transpose).collect() }
+    }
+
+    /// Scales g to unit norm under N(0, I), and arranges that ∫ Hₖ Hₖᵀ ρ = I for every core.
+    ///
+    /// Then the integral of g² over the coordinates after k is ‖H₁ ⋯ Hₖ‖².
+    pub(super) fn orthonormalise(&mut self) {
+        let size = self.grid.basis.size();
+        let mut carried = Mat::<f64>::identity(1, 1);
+        for core in self.cores.iter_mut().rev() {
+            let mut unfolded = Mat::zeros(carried.nrows() * size, core.left);
+            for (a, row) in core.values.chunks_exact(core.right * size).enumerate() {
+                let product =
+                    MatRef::from_column_major_slice(row, size, core.right) * carried.transpose();
+                for (b, function) in unfolded.col_as_slice_mut(a).chunks_exact_mut(size).enumerate()
+                {
+                    function.copy_from_slice(product.col_as_slice(b));
+                    self.grid.to_orthonormal(function);
+                }
+            }
+            let factors = unfolded.qr();
+            let rows = factors.compute_thin_Q();
+            let mut values: Vec<f64> =
+                (0..rows.ncols()).flat_map(|a| rows.col_as_slice(a)).copied().collect();
+            values.chunks_exact_mut(size).for_each(|function| self.grid.to_nodal(function));
+            *core = Core { left: rows.ncols(), right: carried.nrows(), values };
+            carried = factors.thin_R()
+                * faer::Scale(factors.thin_R().norm_max().max(f64::MIN_POSITIVE).recip());
+        }
+    }
+}
