@@ -1,5 +1,5 @@
-from collections.abc import Callable
-from typing import Literal, SupportsIndex, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, Protocol, Self, SupportsIndex, TypeAlias, final
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -51,6 +51,94 @@ class Map:
     def marginal(self, k: SupportsIndex, subset: _Subset = "first") -> Map: ...
 
 # Laws and priors
+
+@disjoint_base
+class Law(Map):
+    @property
+    def support(self) -> tuple[float, float]: ...
+
+@final
+class Normal(Law):
+    def __new__(cls, mean: float, sd: float) -> Self: ...
+
+@final
+class HalfNormal(Law):
+    def __new__(cls, scale: float) -> Self: ...
+
+@final
+class Uniform(Law):
+    def __new__(cls, lower: float, upper: float) -> Self: ...
+
+@final
+class LogUniform(Law):
+    def __new__(cls, lower: float, upper: float) -> Self: ...
+
+@final
+class LogNormal(Law):
+    def __new__(cls, mu: float, sigma: float) -> Self: ...
+
+@final
+class Gamma(Law):
+    def __new__(cls, shape: float, rate: float) -> Self: ...
+
+@final
+class InverseGamma(Law):
+    def __new__(cls, shape: float, scale: float) -> Self: ...
+
+@final
+class Beta(Law):
+    def __new__(cls, alpha: float, beta: float) -> Self: ...
+
+@final
+class Exponential(Law):
+    def __new__(cls, rate: float) -> Self: ...
+
+@final
+class StudentT(Law):
+    def __new__(cls, df: float, loc: float, scale: float) -> Self: ...
+
+@final
+class Cauchy(Law):
+    def __new__(cls, loc: float, scale: float) -> Self: ...
+
+@final
+class HalfCauchy(Law):
+    def __new__(cls, scale: float) -> Self: ...
+
+@final
+class Laplace(Law):
+    def __new__(cls, loc: float, scale: float) -> Self: ...
+
+@final
+class TruncatedNormal(Law):
+    def __new__(
+        cls, mean: float, sd: float, lower: float | None = None, upper: float | None = None
+    ) -> Self: ...
+
+class _ScipyLaw(Protocol):
+    def support(self) -> tuple[Any, Any]: ...
+
+_AnyLaw: TypeAlias = Law | _ScipyLaw
+
+@final
+class Prior(Map):
+    def __new__(cls, laws: Mapping[str, _AnyLaw] | Sequence[_AnyLaw]) -> Self: ...
+    @property
+    def laws(self) -> dict[str, _AnyLaw] | list[_AnyLaw]: ...
+
+@final
+class Gaussian(Map):
+    def __new__(
+        cls,
+        mean: ArrayLike,
+        covariance: ArrayLike | None = None,
+        *,
+        precision: ArrayLike | None = None,
+    ) -> Self: ...
+    @property
+    def mean(self) -> _Array: ...
+    @property
+    def covariance(self) -> _Array: ...
 
 # Building maps
 

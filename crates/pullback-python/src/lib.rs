@@ -9,14 +9,20 @@ mod arguments;
 mod array;
 mod error;
 mod job;
+mod law;
 mod map;
 mod model;
+mod prior;
+mod scipy;
 
 #[pymodule]
 fn _pullback(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add("PullbackWarning", module.py().get_type::<error::PullbackWarning>())?;
     module.add_class::<map::PyMap>()?;
+    law::add_classes(module)?;
+    module.add_class::<prior::PyPrior>()?;
+    module.add_class::<prior::PyGaussian>()?;
     // The list of public names belongs to the package.
     module.delattr("__all__")
 }
