@@ -1,7 +1,9 @@
 """Exact Bayesian inference for expensive black-box models, by transport maps and MCMC."""
 
 from ._pullback import (
+    DIRT,
     Beta,
+    BuildReport,
     Cauchy,
     Exponential,
     Gamma,
@@ -9,8 +11,11 @@ from ._pullback import (
     HalfCauchy,
     HalfNormal,
     InverseGamma,
+    Lagrange1,
+    LagrangeP,
     Laplace,
     Law,
+    LayerReport,
     LogNormal,
     LogUniform,
     Map,
@@ -24,7 +29,9 @@ from ._pullback import (
 )
 
 __all__ = [
+    "DIRT",
     "Beta",
+    "BuildReport",
     "Cauchy",
     "Exponential",
     "Gamma",
@@ -32,8 +39,11 @@ __all__ = [
     "HalfCauchy",
     "HalfNormal",
     "InverseGamma",
+    "Lagrange1",
+    "LagrangeP",
     "Laplace",
     "Law",
+    "LayerReport",
     "LogNormal",
     "LogUniform",
     "Map",

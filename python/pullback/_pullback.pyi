@@ -142,4 +142,85 @@ class Gaussian(Map):
 
 # Building maps
 
+@disjoint_base
+class LagrangeP:
+    def __new__(cls, order: SupportsIndex, num_elems: SupportsIndex) -> Self: ...
+    @property
+    def order(self) -> int: ...
+    @property
+    def num_elems(self) -> int: ...
+    @property
+    def size(self) -> int: ...
+
+@final
+class Lagrange1(LagrangeP):
+    def __new__(cls, num_elems: SupportsIndex) -> Self: ...
+
+@final
+class LayerReport:
+    @property
+    def kind(self) -> str: ...
+    @property
+    def beta(self) -> float: ...
+    @property
+    def ranks(self) -> list[int]: ...
+    @property
+    def evaluations(self) -> int: ...
+    @property
+    def hellinger(self) -> float: ...
+
+@final
+class BuildReport:
+    @property
+    def layers(self) -> list[LayerReport]: ...
+    @property
+    def stop(self) -> str: ...
+    @property
+    def finished(self) -> bool: ...
+    @property
+    def hellinger(self) -> float: ...
+    @property
+    def log_evidence(self) -> float: ...
+    @property
+    def modes(self) -> int: ...
+    @property
+    def evaluations(self) -> int: ...
+    @property
+    def seed(self) -> int: ...
+    @property
+    def warnings(self) -> list[str]: ...
+
+@final
+class DIRT(Map):
+    def __new__(
+        cls,
+        potential: _Function,
+        prior: Map,
+        *,
+        basis: LagrangeP | None = None,
+        rank: SupportsIndex | None = None,
+        max_rank: SupportsIndex | None = None,
+        betas: ArrayLike | None = None,
+        ratio: Literal["exact", "approximate"] | None = None,
+        tolerance: float | None = None,
+        defensive: float | None = None,
+        max_sweeps: SupportsIndex | None = None,
+        max_layers: SupportsIndex | None = None,
+        max_evaluations: SupportsIndex | None = None,
+        mode_search: bool | None = None,
+        laplace: bool | None = None,
+        on_error: Literal["raise", "reject"] = "raise",
+        seed: SupportsIndex | None = None,
+        threads: SupportsIndex | None = None,
+        verbose: bool = True,
+    ) -> Self: ...
+    @property
+    def report(self) -> BuildReport: ...
+    @property
+    def num_layers(self) -> int: ...
+    @property
+    def evaluations(self) -> int: ...
+    @property
+    def log_evidence(self) -> float: ...
+
 # Sampling

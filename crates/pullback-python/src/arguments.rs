@@ -25,6 +25,20 @@ pub fn real(name: &str, value: &Bound<'_, PyAny>) -> PyResult<f64> {
     })
 }
 
+/// True or False.
+pub fn flag(name: &str, value: &Bound<'_, PyAny>) -> PyResult<bool> {
+    value.extract().map_err(|_| wrong_type(name, "True or False", value))
+}
+
+/// Reads the argument `name` with `read`, unless it is None.
+pub fn optional<'py, T>(
+    name: &'static str,
+    value: Option<&Bound<'py, PyAny>>,
+    read: impl FnOnce(&'static str, &Bound<'py, PyAny>) -> PyResult<T>,
+) -> PyResult<Option<T>> {
+    value.map(|value| read(name, value)).transpose()
+}
+
 /// The value that goes with one of several strings.
 pub fn choice<T: Copy>(name: &str, value: &Bound<'_, PyAny>, choices: &[(&str, T)]) -> PyResult<T> {
     let expected =

@@ -1,0 +1,144 @@
+//! `pullback.DIRT`.
+
+use std::sync::Arc;
+
+use pullback::dirt::{Dirt, DirtOptions, Ratio};
+use pullback::{Map, OnError};
+use pyo3::prelude::*;
+
+use crate::arguments::{self, choice, count, flag, optional, real};
+use crate::build_report::PyBuildReport;
+use crate::error::warn;
+use crate::map::PyMap;
+use crate::model::PyModel;
+use crate::{array, basis, job};
+
+const RATIOS: [(&str, Ratio); 2] = [("exact", Ratio::Exact), ("approximate", Ratio::Approximate)];
+
+/// A deep inverse Rosenblatt transport: a lower triangular Map from N(0, I) to nearly the density
+/// that is proportional to exp(-potential). Creating it builds it.
+///
+/// `potential` is the whole negative log posterior: it takes an (n, d) array and returns n values,
+/// with +inf for zero density. `prior` is any Map. It gives the dimension, the support and the first
+/// guess, and is not added to the potential. The built map keeps no reference to `potential`.
+///
+/// A setting left at None is chosen by the library:
+///
+/// - `basis`: a `Lagrange1` or `LagrangeP`, for every tensor train.
+/// - `rank`: a fixed rank, in place of adaptive ranks of at most `max_rank`.
+/// - `betas`: fixed inverse temperatures that rise to 1. The map has one train layer for each.
+/// - `ratio`: what a layer fits. "exact" is the next bridge density over the map's own, and repairs
+///   earlier errors; "approximate" is the next bridge density over the last, and is smoother.
+/// - `tolerance`: the Hellinger distance to aim for.
+/// - `defensive`: the share of each train layer's mass that stays on its reference.
+/// - `max_sweeps` (for one layer), `max_layers`, `max_evaluations`: caps on the work.
+/// - `mode_search`: whether to look for modes first, so that none is lost.
+/// - `laplace`: whether the Laplace fit at a single mode may serve as an affine first layer.
+///
+/// `on_error="reject"` takes a point where `potential` raises to have zero density. A `seed` gives
+/// the same map for any number of `threads`. `verbose` prints a line for each layer on stderr.
+/// Any reason to doubt the map is issued as a `PullbackWarning`, and kept in `report`.
+#[pyclass(name = "DIRT", module = "pullback", extends = PyMap, frozen)]
+pub struct PyDirt {
+    dirt: Arc<Dirt>,
+}
+
+#[pymethods]
+impl PyDirt {
+    #[new]
+    #[pyo3(
+        signature = (
+            potential, prior, *, basis = None, rank = None, max_rank = None, betas = None,
+            ratio = None, tolerance = None, defensive = None, max_sweeps = None, max_layers = None,
+            max_evaluations = None, mode_search = None, laplace = None, on_error = OnError::Raise,
+            seed = None, threads = None, verbose = true
+        ),
+        text_signature = "(potential, prior, *, basis=None, rank=None, max_rank=None, betas=None, \
+            ratio=None, tolerance=None, defensive=None, max_sweeps=None, max_layers=None, \
+            max_evaluations=None, mode_search=None, laplace=None, on_error='raise', \
+            seed=None, threads=None, verbose=True)"
+    )]
+    #[expect(clippy::too_many_arguments, reason = "they are Python's keyword arguments")]
+    fn new(
+        potential: &Bound<'_, PyAny>,
+        prior: &Bound<'_, PyAny>,
+        basis: Option<&Bound<'_, PyAny>>,
+        rank: Option<&Bound<'_, PyAny>>,
+        max_rank: Option<&Bound<'_, PyAny>>,
+        betas: Option<&Bound<'_, PyAny>>,
+        ratio: Option<&Bound<'_, PyAny>>,
+        tolerance: Option<&Bound<'_, PyAny>>,
+        defensive: Option<&Bound<'_, PyAny>>,
+        max_sweeps: Option<&Bound<'_, PyAny>>,
+        max_layers: Option<&Bound<'_, PyAny>>,
+        max_evaluations: Option<&Bound<'_, PyAny>>,
+        mode_search: Option<&Bound<'_, PyAny>>,
+        laplace: Option<&Bound<'_, PyAny>>,
+        #[pyo3(from_py_with = arguments::on_error)] on_error: OnError,
+        #[pyo3(from_py_with = arguments::seed)] seed: Option<u64>,
+        #[pyo3(from_py_with = arguments::threads)] threads: Option<usize>,
+        #[pyo3(from_py_with = Bound::is_truthy)] verbose: bool,
+    ) -> PyResult<PyClassInitializer<Self>> {
+        let py = potential.py();
+        let potential = PyModel::potential(potential)?;
+        let prior = PyMap::from_argument("prior", prior)?;
+        let default = DirtOptions::default();
+        let options = DirtOptions {
+            basis: optional("basis", basis, basis::from_argument)?,
+            rank: optional("rank", rank, count)?,
+            max_rank: optional("max_rank", max_rank, count)?.unwrap_or(default.max_rank),
+            betas: optional("betas", betas, array::vector)?,
+            ratio: optional("ratio", ratio, |name, value| choice(name, value, &RATIOS))?,
+            tolerance: optional("tolerance", tolerance, real)?,
+            defensive: optional("defensive", defensive, real)?.unwrap_or(default.defensive),
+            max_sweeps: optional("max_sweeps", max_sweeps, count)?.unwrap_or(default.max_sweeps),
+            max_layers: optional("max_layers", max_layers, count)?.unwrap_or(default.max_layers),
+            max_evaluations: optional("max_evaluations", max_evaluations, count)?.map(|n| n as u64),
+            mode_search: optional("mode_search", mode_search, flag)?,
+            laplace: optional("laplace", laplace, flag)?.unwrap_or(default.laplace),
+            on_error,
+            seed,
+        };
+        let dirt = job::run(py, threads, verbose, |monitor| {
+            Dirt::build(&potential, prior, &options, monitor).map(Arc::new)
+        })?;
+        warn(py, &dirt.report().warnings)?;
+        Ok(PyClassInitializer::from(PyMap { map: dirt.clone() }).add_subclass(Self { dirt }))
+    }
+
+    /// How the map was built, and how good it is.
+    #[getter]
+    fn report(&self) -> PyBuildReport {
+        PyBuildReport(self.dirt.report().clone())
+    }
+
+    /// The number of layers, affine ones included and the prior not.
+    #[getter]
+    fn num_layers(&self) -> usize {
+        self.dirt.report().layers.len()
+    }
+
+    /// Every point that the build gave to the model.
+    #[getter]
+    fn evaluations(&self) -> u64 {
+        self.dirt.report().evaluations
+    }
+
+    /// A rough estimate of the log of the integral of exp(-potential). `run_importance_sampling`
+    /// gives a better one, with its error.
+    #[getter]
+    fn log_evidence(&self) -> f64 {
+        self.dirt.report().log_evidence
+    }
+
+    fn __repr__(&self) -> String {
+        let report = self.dirt.report();
+        format!(
+            "<pullback.DIRT with dim={}, num_layers={}, evaluations={}, Hellinger distance {:.3}>",
+            self.dirt.dim(),
+            report.layers.len(),
+            report.evaluations,
+            report.hellinger
+        )
+    }
+}
