@@ -16,8 +16,13 @@ pub mod run;
 pub mod tensor;
 
 pub use dirt::{Dirt, DirtOptions};
+pub use estimate::{SampleEstimator, Summary};
+pub use inference::{
+    ImportanceOptions, ImportanceResult, PcnOptions, run_importance_sampling, run_irt_pcn,
+};
 pub use map::{Map, Subset};
-pub use model::{Batched, Model, OnError};
+pub use mcmc::{MCMCResult, Stopped};
+pub use model::{Batched, InferenceProblem, Model, OnError, SamplingProblem};
 pub use run::{Error, Monitor, Progress, Result, Silent, with_threads};
 pub use tensor::Basis;
 

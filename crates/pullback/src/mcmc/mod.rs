@@ -1,1 +1,28 @@
 //! Markov chain Monte Carlo: proposals, kernels and the chain driver.
+//!
+//! ```
+//! use pullback::mcmc::{ChainOptions, MHKernel, MHProposal, MultiChainMCMC, Start};
+//! use pullback::{SampleEstimator, SamplingProblem, Silent};
+//!
+//! let log_density = |x: &[f64]| -0.5 * (x[0] - 3.0).powi(2);
+//! let problem = SamplingProblem::new(&log_density, 1)?;
+//! let kernel = MHKernel::new(MHProposal::tuned());
+//! let options = ChainOptions { seed: Some(1), ..ChainOptions::new(5000) };
+//! let result = MultiChainMCMC::new(&problem, &kernel, 4, options)?.run(&Start::Drawn, &Silent)?;
+//! assert!((result.mean()[0] - 3.0).abs() < 4.0 * result.standard_error()[0]);
+//! # Ok::<(), pullback::Error>(())
+//! ```
+
+mod driver;
+mod kernel;
+mod proposal;
+mod recorder;
+mod result;
+mod start;
+mod tuning;
+
+pub use driver::{ChainOptions, MultiChainMCMC, SingleChainMCMC};
+pub use kernel::{MHKernel, MHState, Plan, Step, TransitionKernel};
+pub use proposal::{CrankNicolsonProposal, MHProposal, Proposal};
+pub use result::{MCMCResult, Stopped};
+pub use start::Start;

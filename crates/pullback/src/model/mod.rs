@@ -2,8 +2,15 @@
 
 mod evaluator;
 mod function;
+mod problem;
 mod pulled_back_values;
+mod states;
+mod target;
 
 pub use evaluator::{Evaluator, OnError, Returns, Tally};
 pub use function::{Batched, Model};
+pub use problem::{InferenceProblem, Problem, SamplingProblem};
 pub use pulled_back_values::{PulledBackValues, eval_irt_pullback};
+pub use states::{Densities, States};
+pub use target::Target;
+pub(crate) use target::next_batch_len;

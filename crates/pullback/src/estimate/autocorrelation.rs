@@ -1,0 +1,136 @@
+//! The integrated autocorrelation time and R-hat of one series, cut into chains.
+
+use std::cell::LazyCell;
+
+use realfft::RealFftPlanner;
+
+/// Up to this lag, dot products are cheaper than a transform. Most good chains need no more.
+const DIRECT_LAGS: usize = 32;
+
+/// Chains of equal length, each centred on its own mean.
+pub(super) struct Centred<'a> {
+    values: &'a [f64],
+    len: usize,
+    /// W, the mean of the chains' variances.
+    within: f64,
+    /// (n − 1) W / n plus the variance of the chains' means.
+    pooled: f64,
+}
+
+impl<'a> Centred<'a> {
+    /// Centres, in place, two or more chains of `len` values.
+    pub fn new(values: &'a mut [f64], len: usize) -> Self {
+        let n = len as f64;
+        let means: Vec<f64> = values
+            .chunks_exact_mut(len)
+            .map(|chain| {
+                let mean = sum_pairs(chain, chain, |value, _| value) / n;
+                chain.iter_mut().for_each(|value| *value -= mean);
+                mean
+            })
+            .collect();
+        let chains = means.len() as f64;
+        let grand = means.iter().sum::<f64>() / chains;
+        let between = means.iter().map(|mean| (mean - grand).powi(2)).sum::<f64>() / (chains - 1.0);
+        let scatter = sum_pairs(values, values, |a, b| a * b) / (chains * n);
+        Self { values, len, within: scatter * n / (n - 1.0), pooled: scatter + between }
+    }
+
+    /// The potential scale reduction factor.
+    pub fn rhat(&self) -> f64 {
+        (self.pooled / self.within).sqrt()
+    }
+
+    /// τ = −1 + 2 Σ Pₖ, where Pₖ = ρ₂ₖ + ρ₂ₖ₊₁ is cut off at its first negative term and made to
+    /// decrease (Geyer 1992). The correlations ρ pool the chains as in Vehtari et al. (2021).
+    pub fn time(&self) -> f64 {
+        let count = self.values.len() as f64;
+        let all_lags = LazyCell::new(|| self.all_lag_sums());
+        let correlation = |lag: usize| {
+            let sum = if lag < DIRECT_LAGS { self.lag_sum(lag) } else { all_lags[lag] };
+            1.0 - (self.within - sum / count) / self.pooled
+        };
+        let (mut even, mut pair) = (1.0, 1.0 + correlation(1));
+        let (mut sum, mut smallest) = (0.0, f64::INFINITY);
+        for lag in (2..self.len - 2).step_by(2) {
+            if pair <= 0.0 {
+                break;
+            }
+            smallest = smallest.min(pair);
+            sum += smallest;
+            even = correlation(lag);
+            pair = even + correlation(lag + 1);
+        }
+        // Ending on half of the next even lag steadies the estimate for antithetic chains.
+        let value = 2.0 * sum - 1.0 + if pair < 0.0 { even.max(0.0) } else { even };
+        if value.is_nan() { f64::INFINITY } else { value.max(shortest_time(count)) }
+    }
+
+    fn lag_sum(&self, lag: usize) -> f64 {
+        let chains = self.values.chunks_exact(self.len);
+        chains.map(|chain| sum_pairs(&chain[..self.len - lag], &chain[lag..], |a, b| a * b)).sum()
+    }
+
+    /// Every lag at once, as the inverse transform of the chains' summed power spectra.
+    fn all_lag_sums(&self) -> Vec<f64> {
+        let size = fast_size(2 * self.len);
+        let mut planner = RealFftPlanner::<f64>::new();
+        let forward = planner.plan_fft_forward(size);
+        let (mut padded, mut scratch) = (forward.make_input_vec(), forward.make_scratch_vec());
+        let (mut spectrum, mut power) = (forward.make_output_vec(), forward.make_output_vec());
+        for chain in self.values.chunks_exact(self.len) {
+            padded[..self.len].copy_from_slice(chain);
+            padded[self.len..].fill(0.0);
+            forward
+                .process_with_scratch(&mut padded, &mut spectrum, &mut scratch)
+                .expect("the plan made these buffers");
+            for (total, term) in power.iter_mut().zip(&spectrum) {
+                total.re += term.norm_sqr() / size as f64;
+            }
+        }
+        let inverse = planner.plan_fft_inverse(size);
+        inverse.process(&mut power, &mut padded).expect("the spectrum is real");
+        padded
+    }
+}
+
+/// Below 1 / log₁₀ N, an estimated time is mostly noise and may even be negative.
+pub(super) fn shortest_time(count: f64) -> f64 {
+    count.log10().recip()
+}
+
+/// The smallest 2ᵃ 3ᵇ with b ≤ 3 and a ≥ 1 that is at least `least`.
+fn fast_size(least: usize) -> usize {
+    let sizes = [1, 3, 9, 27].map(|odd| odd * least.div_ceil(odd).next_power_of_two().max(2));
+    sizes.into_iter().fold(usize::MAX, usize::min)
+}
+
+/// Σ term(aᵢ, bᵢ) over slices of equal length, in eight lanes so that it vectorises.
+#[inline]
+pub(super) fn sum_pairs(a: &[f64], b: &[f64], term: impl Fn(f64, f64) -> f64) -> f64 {
+    let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<8>(), b.as_chunks::<8>());
+    let mut lanes = [0.0; 8];
+    for (a, b) in a.iter().zip(b) {
+        lanes = std::array::from_fn(|lane| lanes[lane] + term(a[lane], b[lane]));
+    }
+    lanes.iter().sum::<f64>() + a_rest.iter().zip(b_rest).map(|(&a, &b)| term(a, b)).sum::<f64>()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::run::{Purpose, fill_normal, stream};
+
+    #[test]
+    fn the_transform_agrees_with_dot_products_at_every_lag() {
+        for len in [5, 64, 97, 211] {
+            let mut values = vec![0.0; 3 * len];
+            fill_normal(&mut stream(1, Purpose::Draws, 0), &mut values);
+            let chains = Centred::new(&mut values, len);
+            for (lag, sum) in chains.all_lag_sums()[..len].iter().enumerate() {
+                assert!((sum - chains.lag_sum(lag)).abs() < 1e-10, "lag {lag} of {len}");
+            }
+        }
+        assert_eq!(fast_size(2 * 20_009), 49_152);
+    }
+}

@@ -1,0 +1,68 @@
+//! When a run may be called converged, and what to tell the user when it may not.
+
+use super::{Diagnostics, WeightSummary};
+
+/// The effective sample size below which a run has not converged.
+pub const MIN_ESS: f64 = 400.0;
+const MAX_PARETO_K: f64 = 0.7;
+/// A tail whose largest weight is at most this many mean weights does no harm, whatever its shape.
+const HARMLESS_WEIGHT: f64 = 10.0;
+
+/// The R-hat that no coordinate may reach: 1.01 for one coordinate, and 1.02 for a thousand.
+///
+/// The largest of many healthy values is larger by chance. For four chains with an effective size
+/// of 1000, this limit keeps the rate of false alarms about the same in any dimension.
+pub fn rhat_limit(dim: usize) -> f64 {
+    1.01 + 0.01 * (dim as f64).log10() / 3.0
+}
+
+/// Why chains with these diagnostics have not converged; empty if they have.
+pub fn chain_doubts(diagnostics: &[Diagnostics], names: &[String]) -> Vec<String> {
+    let named = || diagnostics.iter().zip(names);
+    if let Some((_, name)) = named().find(|(column, _)| column.ess() == 0.0) {
+        return vec![format!(
+            "a chain is constant in {name} or too short to judge: run longer, or take smaller steps"
+        )];
+    }
+    let mut doubts = Vec::new();
+    let limit = rhat_limit(diagnostics.len());
+    if let Some((worst, name)) = named().max_by(|a, b| a.0.rhat.total_cmp(&b.0.rhat))
+        && worst.rhat >= limit
+    {
+        doubts.push(format!(
+            "R-hat is {:.3} for {name}, not below {limit:.3}, so the chains or their halves disagree: run longer",
+            worst.rhat
+        ));
+    }
+    if let Some((worst, name)) = named().min_by(|a, b| a.0.ess().total_cmp(&b.0.ess()))
+        && worst.ess() < MIN_ESS
+    {
+        doubts.push(format!(
+            "the effective sample size is {} for {name}, below {MIN_ESS}: run at least {} times as long",
+            worst.ess().floor(),
+            (MIN_ESS / worst.ess()).ceil()
+        ));
+    }
+    doubts
+}
+
+/// A warning if the weights have a heavy tail.
+pub fn tail_doubt(weights: &WeightSummary) -> Option<String> {
+    (weights.pareto_k > MAX_PARETO_K && weights.largest_over_mean > HARMLESS_WEIGHT).then(|| {
+        format!(
+            "the weights have a heavy tail (Pareto k {:.2}, the largest {:.0} times the mean), so the map misses part of the target: build a more accurate map",
+            weights.pareto_k, weights.largest_over_mean
+        )
+    })
+}
+
+/// Why importance sampling with these weights has not converged; empty if it has.
+pub fn weight_doubts(weights: &WeightSummary) -> Vec<String> {
+    let too_few = (weights.ess < MIN_ESS).then(|| {
+        format!(
+            "the effective sample size of the weights is {}, below {MIN_ESS}: take more draws or build a more accurate map",
+            weights.ess.floor()
+        )
+    });
+    too_few.into_iter().chain(tail_doubt(weights)).collect()
+}

@@ -1,0 +1,186 @@
+//! What a run returns, whether or not it finished.
+
+use std::fmt;
+use std::sync::OnceLock;
+
+use serde::{Deserialize, Serialize};
+
+use crate::estimate::{
+    Diagnostics, Draws, SampleEstimator, Summary, WeightSummary, chain_doubts, diagnose, tail_doubt,
+};
+use crate::model::Tally;
+use crate::run::Error;
+
+/// The draws of a run, in the user's coordinates. Estimates come from [`SampleEstimator`].
+///
+/// Diagnostics are computed on first use.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct MCMCResult {
+    pub(super) draws: Draws,
+    pub(super) potentials: Vec<f64>,
+    pub(super) acceptance_rate: f64,
+    pub(super) unmoved_chains: usize,
+    pub(super) tally: Tally,
+    pub(super) seed: u64,
+    pub(super) weights: Option<WeightSummary>,
+    pub(crate) map_warnings: Vec<String>,
+    #[serde(skip)]
+    pub(super) diagnostics: OnceLock<Vec<Diagnostics>>,
+}
+
+impl MCMCResult {
+    /// All draws, one point after another and one chain after another.
+    pub fn xs(&self) -> &[f64] {
+        self.draws.values()
+    }
+
+    /// −log π(x) for each draw, with the prior included.
+    pub fn potentials(&self) -> &[f64] {
+        &self.potentials
+    }
+
+    /// The coordinates' names.
+    pub fn names(&self) -> &[String] {
+        self.draws.names()
+    }
+
+    /// The share of steps after burn-in that were accepted.
+    pub fn acceptance_rate(&self) -> f64 {
+        self.acceptance_rate
+    }
+
+    /// Every point given to the model, starts and burn-in included.
+    pub fn evaluations(&self) -> u64 {
+        self.tally.evaluations
+    }
+
+    /// The seed that repeats the run.
+    pub fn seed(&self) -> u64 {
+        self.seed
+    }
+
+    /// All diagnostics of each coordinate.
+    pub fn diagnostics(&self) -> &[Diagnostics] {
+        self.diagnostics.get_or_init(|| diagnose(&self.draws))
+    }
+
+    /// The integrated autocorrelation time of each coordinate.
+    pub fn iacts(&self) -> Vec<f64> {
+        self.diagnostics().iter().map(|column| column.iact).collect()
+    }
+
+    /// For each coordinate, the smaller of the bulk and tail effective sample sizes.
+    pub fn ess(&self) -> Vec<f64> {
+        self.diagnostics().iter().map(Diagnostics::ess).collect()
+    }
+
+    /// The R-hat of each coordinate.
+    pub fn rhat(&self) -> Vec<f64> {
+        self.diagnostics().iter().map(|column| column.rhat).collect()
+    }
+
+    /// The logarithm of the target's integral, if the candidates were independent draws.
+    pub fn log_evidence(&self) -> Option<f64> {
+        self.weights.map(|weights| weights.log_evidence)
+    }
+
+    /// The standard error of [`log_evidence`](Self::log_evidence).
+    pub fn log_evidence_error(&self) -> Option<f64> {
+        self.weights.map(|weights| weights.log_evidence_error)
+    }
+
+    /// The tail shape of the candidates' weights, if they were independent draws.
+    pub fn pareto_k(&self) -> Option<f64> {
+        self.weights.map(|weights| weights.pareto_k)
+    }
+
+    /// Whether R-hat is below [`rhat_limit`](crate::estimate::rhat_limit) and the effective sample
+    /// size at least 400 in every coordinate, the weights (where known) have no heavy tail, and the
+    /// map has no warnings.
+    pub fn converged(&self) -> bool {
+        self.doubts().is_empty()
+    }
+
+    /// The warnings that need no diagnostics: failed evaluations, and chains that never moved.
+    pub fn run_warnings(&self) -> Vec<String> {
+        let unmoved = (self.unmoved_chains > 0 && !self.draws.is_empty()).then(|| {
+            format!(
+                "{} of {} chains never moved: take smaller steps, or start elsewhere",
+                self.unmoved_chains,
+                self.draws.chains()
+            )
+        });
+        self.tally.warning().into_iter().chain(unmoved).collect()
+    }
+
+    /// The [`run_warnings`](Self::run_warnings), then each reason why the run has not converged.
+    pub fn warnings(&self) -> Vec<String> {
+        [self.run_warnings(), self.doubts()].concat()
+    }
+
+    /// A table of estimates and diagnostics, with the warnings under it.
+    pub fn summary(&self) -> Summary {
+        Summary::of_chains(&self.draws, self.diagnostics()).with_warnings(self.warnings())
+    }
+
+    fn doubts(&self) -> Vec<String> {
+        let mut doubts = self.map_warnings.clone();
+        doubts.extend(self.weights.as_ref().and_then(tail_doubt));
+        doubts.extend(chain_doubts(self.diagnostics(), self.names()));
+        doubts
+    }
+}
+
+impl SampleEstimator for MCMCResult {
+    fn draws(&self) -> &Draws {
+        &self.draws
+    }
+}
+
+impl fmt::Debug for MCMCResult {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "MCMCResult(chains={}, draws={}, dim={}, acceptance_rate={:.3}, evaluations={}, seed={})",
+            self.draws.chains(),
+            self.draws.chain_len(),
+            self.draws.dim(),
+            self.acceptance_rate,
+            self.evaluations(),
+            self.seed
+        )
+    }
+}
+
+/// A run that failed or was interrupted. `?` turns it into its [`Error`].
+#[derive(Debug)]
+pub struct Stopped<T = MCMCResult> {
+    /// Why it stopped.
+    pub error: Error,
+    /// The draws until then, of which there may be none; `None` if sampling had not begun.
+    pub partial: Option<Box<T>>,
+}
+
+impl<T> From<Error> for Stopped<T> {
+    fn from(error: Error) -> Self {
+        Self { error, partial: None }
+    }
+}
+
+impl<T> From<Stopped<T>> for Error {
+    fn from(stopped: Stopped<T>) -> Self {
+        stopped.error
+    }
+}
+
+impl<T> fmt::Display for Stopped<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.error.fmt(f)
+    }
+}
+
+impl<T: fmt::Debug> std::error::Error for Stopped<T> {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.error.source()
+    }
+}

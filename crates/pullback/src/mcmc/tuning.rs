@@ -1,0 +1,34 @@
+//! Tunes a step size towards an acceptance rate.
+//!
+//! Robbins and Monro's iteration log s ← log s + (α − α*) / n^0.75, where n counts only the changes
+//! of sign of α − α* (Kesten 1958). The gain so stays high until the right scale has been found.
+
+const STEP: usize = 0;
+const SIGN_CHANGES: usize = 1;
+const LAST_ERROR: usize = 2;
+const GAIN_DECAY: f64 = 0.75;
+/// Keeps a step's square finite and positive, whatever the target.
+const STEP_RANGE: f64 = 1e150;
+
+/// The tuning numbers for a first step size.
+pub(super) fn begin(step: f64) -> Vec<f64> {
+    vec![step, 1.0, 0.0]
+}
+
+/// The present step size.
+#[inline]
+pub(super) fn step(tuning: &[f64]) -> f64 {
+    tuning[STEP]
+}
+
+/// Learns from one step's acceptance probability. The step size never exceeds `largest`.
+pub(super) fn adapt(tuning: &mut [f64], acceptance: f64, dim: usize, largest: f64) {
+    // A random walk is best at 0.44 in one dimension and 0.234 in many (Gelman et al. 1996).
+    let error = acceptance - (0.234 + 0.206 / dim as f64);
+    if error * tuning[LAST_ERROR] < 0.0 {
+        tuning[SIGN_CHANGES] += 1.0;
+    }
+    tuning[LAST_ERROR] = error;
+    let step = tuning[STEP] * (error * tuning[SIGN_CHANGES].powf(-GAIN_DECAY)).exp();
+    tuning[STEP] = step.clamp(STEP_RANGE.recip(), largest.min(STEP_RANGE));
+}

@@ -1,0 +1,120 @@
+//! What is to be sampled: a log density, a likelihood with a prior, or a pullback of either.
+
+use super::{Model, Returns};
+use crate::map::Map;
+use crate::run::{Error, Result};
+
+/// A target as a log-likelihood and a base measure, which kernels keep apart.
+///
+/// | made by | chains move in | base | log-likelihood |
+/// |---|---|---|---|
+/// | [`SamplingProblem`] | x | Lebesgue | log π(x) |
+/// | [`InferenceProblem`] | x | the prior | log L(x) |
+/// | `pullback(map)` | r, with x = T(r) | N(0, I) | log π(x) − log p(x), for the map's density p |
+/// | `pullback(prior)` | r, with x = T(r) | N(0, I) | log L(x) |
+#[derive(Clone, Copy)]
+pub struct Problem<'a> {
+    pub(super) model: &'a dyn Model,
+    pub(super) returns: Returns,
+    pub(super) dim: usize,
+    pub(super) prior: Option<&'a dyn Map>,
+    pub(super) map: Option<&'a dyn Map>,
+}
+
+impl<'a> Problem<'a> {
+    /// The number of variables.
+    pub fn dim(&self) -> usize {
+        self.dim
+    }
+
+    /// The variables' names, from the prior or else the map.
+    pub fn names(&self) -> Option<&'a [String]> {
+        self.prior.and_then(Map::names).or(self.map.and_then(Map::names))
+    }
+
+    /// The map that the problem has been pulled back through, if any.
+    pub fn map(&self) -> Option<&'a dyn Map> {
+        self.map
+    }
+
+    /// The same target in the reference coordinates of `map`.
+    ///
+    /// Starts and draws stay in the user's coordinates. If `map` is the problem's own prior, the
+    /// two densities cancel without being subtracted.
+    pub fn pullback(&self, map: &'a dyn Map) -> Result<Problem<'a>> {
+        if self.map.is_some() {
+            return Err(Error::invalid("problem", "has been pulled back already"));
+        }
+        if map.dim() != self.dim {
+            return Err(Error::invalid(
+                "map",
+                format!("has {} variables, but the problem has {}", map.dim(), self.dim),
+            ));
+        }
+        Ok(Self { map: Some(map), ..*self })
+    }
+
+    /// The problem with N(0, I) as its base: a pullback as it is, or else pulled back through its
+    /// prior. `None` if it has neither map nor prior.
+    pub fn in_reference_coordinates(&self) -> Option<Problem<'a>> {
+        self.map.or(self.prior).map(|map| Self { map: Some(map), ..*self })
+    }
+
+    /// The prior, unless the map cancels it.
+    pub(super) fn uncancelled_prior(&self) -> Option<&'a dyn Map> {
+        // Vtables are compared too, since a map may begin with a field that is the prior.
+        self.prior.filter(|&prior| !self.map.is_some_and(|map| std::ptr::eq(map, prior)))
+    }
+}
+
+/// A target given by one function, its unnormalised log density. It is a [`Problem`].
+#[derive(Clone, Copy)]
+pub struct SamplingProblem<'a>(Problem<'a>);
+
+impl<'a> SamplingProblem<'a> {
+    /// The target exp(`log_density`) in `dim` variables.
+    pub fn new(log_density: &'a dyn Model, dim: usize) -> Result<Self> {
+        Self::returning(Returns::LogDensity, log_density, dim)
+    }
+
+    /// The target exp(−`potential`) in `dim` variables.
+    pub fn from_potential(potential: &'a dyn Model, dim: usize) -> Result<Self> {
+        Self::returning(Returns::Potential, potential, dim)
+    }
+
+    fn returning(returns: Returns, model: &'a dyn Model, dim: usize) -> Result<Self> {
+        if dim == 0 {
+            return Err(Error::invalid("dim", "must be at least 1"));
+        }
+        Ok(Self(Problem { model, returns, dim, prior: None, map: None }))
+    }
+}
+
+/// A posterior given by a log-likelihood and a prior. It is a [`Problem`].
+#[derive(Clone, Copy)]
+pub struct InferenceProblem<'a>(Problem<'a>);
+
+impl<'a> InferenceProblem<'a> {
+    /// The target exp(`log_likelihood`) × `prior`. The likelihood is never evaluated where the
+    /// prior has zero density.
+    pub fn new(log_likelihood: &'a dyn Model, prior: &'a dyn Map) -> Self {
+        let (model, returns) = (log_likelihood, Returns::LogDensity);
+        Self(Problem { model, returns, dim: prior.dim(), prior: Some(prior), map: None })
+    }
+}
+
+impl<'a> std::ops::Deref for SamplingProblem<'a> {
+    type Target = Problem<'a>;
+
+    fn deref(&self) -> &Problem<'a> {
+        &self.0
+    }
+}
+
+impl<'a> std::ops::Deref for InferenceProblem<'a> {
+    type Target = Problem<'a>;
+
+    fn deref(&self) -> &Problem<'a> {
+        &self.0
+    }
+}

@@ -1,0 +1,204 @@
+//! Evaluates a problem during one run.
+
+use std::time::{Duration, Instant};
+
+use super::states::resize;
+use super::{Densities, Evaluator, OnError, Problem, States, Tally};
+use crate::map::{Direction, Map, apply};
+use crate::math::normal;
+use crate::run::{Monitor, Result, thread_count};
+
+/// Up to this many points go through a map on the calling thread.
+const SMALL_BATCH: usize = 256;
+/// A concurrent model gets a large batch in slices of about this length, so that it can be stopped.
+const SLICE_TIME: Duration = Duration::from_millis(100);
+
+/// A problem being evaluated: it holds the counts and the buffers of one run.
+pub struct Target<'a> {
+    problem: Problem<'a>,
+    prior: Option<&'a dyn Map>,
+    evaluator: Evaluator<'a>,
+    monitor: &'a dyn Monitor,
+    /// Points in the next slice. It changes no result, since concurrent models go point by point.
+    slice: usize,
+    log_map: Vec<f64>,
+    log_prior: Vec<f64>,
+    values: Vec<f64>,
+    scratch: Vec<f64>,
+}
+
+impl<'a> Target<'a> {
+    /// A target with nothing evaluated yet. `monitor` is checked during large batches.
+    pub fn new(problem: &Problem<'a>, on_error: OnError, monitor: &'a dyn Monitor) -> Self {
+        Self {
+            problem: *problem,
+            prior: problem.uncancelled_prior(),
+            evaluator: Evaluator::new(problem.model, problem.returns, on_error),
+            monitor,
+            slice: 2 * thread_count(),
+            log_map: Vec::new(),
+            log_prior: Vec::new(),
+            values: Vec::new(),
+            scratch: Vec::new(),
+        }
+    }
+
+    /// The problem.
+    pub fn problem(&self) -> &Problem<'a> {
+        &self.problem
+    }
+
+    /// What has been asked of the model so far.
+    pub fn tally(&self) -> &Tally {
+        &self.evaluator.tally
+    }
+
+    /// Evaluates the positions written through [`States::reset`], in one batch.
+    #[inline]
+    pub fn evaluate(&mut self, states: &mut States) -> Result<()> {
+        let count = states.positions.len() / states.dim;
+        if let Some(map) = self.problem.map {
+            resize(&mut states.images, count, states.dim)?;
+            states.images.copy_from_slice(&states.positions);
+            transport(
+                map,
+                Direction::Forward,
+                &mut states.images,
+                &mut self.log_map,
+                self.monitor,
+            )?;
+        }
+        self.find_densities(states, count)
+    }
+
+    /// Like [`evaluate`](Self::evaluate), for points written in the user's coordinates.
+    pub fn evaluate_points(&mut self, states: &mut States) -> Result<()> {
+        if let Some(map) = self.problem.map {
+            states.images.clone_from(&states.positions);
+            let positions = &mut states.positions;
+            transport(map, Direction::Inverse, positions, &mut self.log_map, self.monitor)?;
+        }
+        self.find_densities(states, states.positions.len() / states.dim)
+    }
+
+    /// Like [`evaluate`](Self::evaluate), for draws from N(0, I), which become draws from the map
+    /// or else the prior.
+    pub fn evaluate_draws(&mut self, states: &mut States) -> Result<()> {
+        if let (None, Some(prior)) = (self.problem.map, self.prior) {
+            let positions = &mut states.positions;
+            transport(prior, Direction::Forward, positions, &mut self.log_prior, self.monitor)?;
+        }
+        self.evaluate(states)
+    }
+
+    #[inline]
+    fn find_densities(&mut self, states: &mut States, count: usize) -> Result<()> {
+        match self.prior {
+            None => self.call_model(states.points(), count)?,
+            Some(prior) => self.call_model_within(prior, states.points(), count)?,
+        }
+        states.densities.clear();
+        for (index, &value) in self.values.iter().enumerate() {
+            let log_prior = if self.prior.is_some() { self.log_prior[index] } else { 0.0 };
+            let mut densities = Densities {
+                log_likelihood: value,
+                log_base: log_prior,
+                potential: -(value + log_prior),
+            };
+            if self.problem.map.is_some() {
+                densities.log_base = normal::log_density(states.position(index));
+                if self.problem.prior.is_some() && self.prior.is_none() {
+                    densities.potential -= self.log_map[index];
+                } else {
+                    let log_weight = value + log_prior - self.log_map[index];
+                    // The map's density is zero or NaN only where its arithmetic has overflowed.
+                    densities.log_likelihood =
+                        if log_weight.is_finite() { log_weight } else { f64::NEG_INFINITY };
+                }
+            }
+            states.densities.push(densities);
+        }
+        Ok(())
+    }
+
+    /// Calls the model on the points where the prior's density is positive; the rest get −∞.
+    fn call_model_within(&mut self, prior: &dyn Map, points: &[f64], count: usize) -> Result<()> {
+        let mut inside = std::mem::take(&mut self.scratch);
+        resize(&mut inside, count, self.problem.dim)?;
+        inside.copy_from_slice(points);
+        transport(prior, Direction::Inverse, &mut inside, &mut self.log_prior, self.monitor)?;
+        inside.clear();
+        let mut kept = 0;
+        for (point, log_prior) in points.chunks_exact(self.problem.dim).zip(&mut self.log_prior) {
+            if log_prior.is_finite() {
+                inside.extend_from_slice(point);
+                kept += 1;
+            } else {
+                // A pole on the boundary is a single point, which a chain must not stick to.
+                *log_prior = f64::NEG_INFINITY;
+            }
+        }
+        self.call_model(&inside, kept)?;
+        self.scratch = inside;
+        self.values.resize(count, 0.0);
+        for index in (0..count).rev() {
+            self.values[index] = if self.log_prior[index].is_finite() {
+                kept -= 1;
+                self.values[kept]
+            } else {
+                f64::NEG_INFINITY
+            };
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn call_model(&mut self, points: &[f64], count: usize) -> Result<()> {
+        self.values.resize(count, 0.0);
+        if count <= self.slice || !self.problem.model.is_concurrent() {
+            return self.evaluator.log_densities(points, &mut self.values);
+        }
+        let (dim, mut done) = (self.problem.dim, 0);
+        while done < count {
+            let (start, end) = (Instant::now(), count.min(done + self.slice));
+            let values = &mut self.values[done..end];
+            self.evaluator.log_densities(&points[done * dim..end * dim], values)?;
+            if end - done == self.slice && start.elapsed() < SLICE_TIME {
+                self.slice *= 2;
+            }
+            done = end;
+            self.monitor.check()?;
+        }
+        Ok(())
+    }
+}
+
+/// Maps `points` in place and writes log p(x) for each.
+#[inline]
+fn transport(
+    map: &dyn Map,
+    direction: Direction,
+    points: &mut [f64],
+    log_densities: &mut Vec<f64>,
+    monitor: &dyn Monitor,
+) -> Result<()> {
+    log_densities.resize(points.len() / map.dim(), 0.0);
+    // `apply` refuses points that are not finite, which here merely have zero density.
+    if log_densities.len() > SMALL_BATCH && points.iter().all(|value| value.is_finite()) {
+        apply(map, direction, None, Some(points), Some(log_densities), monitor)?;
+        log_densities.iter_mut().for_each(|potential| *potential = -*potential);
+        return Ok(());
+    }
+    match direction {
+        Direction::Forward => map.forward(points, Some(log_densities)),
+        Direction::Inverse => map.inverse(points, Some(log_densities)),
+    }
+}
+
+/// How many independent points to evaluate after a batch of `last`.
+///
+/// Batches double from 256 to 4096, so that a run that stops early loses at most about half of its
+/// work. In high dimension they stay near 8 MB.
+pub(crate) fn next_batch_len(last: usize, dim: usize) -> usize {
+    (2 * last).clamp(256, 4096).min(((1 << 20) / dim).max(128))
+}
