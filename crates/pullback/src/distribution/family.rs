@@ -10,6 +10,8 @@ use super::shape::Shape;
 use super::truncated::Truncated;
 use crate::run::{Error, Result};
 
+const MAX_EXPONENT: f64 = 1e12;
+
 /// A family and its parameters. A missing bound is infinite, which JSON could not hold.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) enum Family {
@@ -144,13 +146,13 @@ impl Family {
                 (Shape::LogNormal { mu, sigma }, Frame::half_line(1.0))
             }
             Self::Gamma { shape, rate } => {
-                (Shape::Gamma(positive("shape", shape)?), with_rate(rate)?)
+                (Shape::Gamma(exponent("shape", shape)?), with_rate(rate)?)
             }
             Self::InverseGamma { shape, scale } => {
-                (Shape::InverseGamma(positive("shape", shape)?), half_line(scale)?)
+                (Shape::InverseGamma(exponent("shape", shape)?), half_line(scale)?)
             }
             Self::Beta { alpha, beta } => {
-                let shape = Shape::beta(positive("alpha", alpha)?, positive("beta", beta)?);
+                let shape = Shape::beta(exponent("alpha", alpha)?, exponent("beta", beta)?);
                 (shape, Frame::interval(0.0, 1.0))
             }
             Self::Exponential { rate } => (Shape::Exponential, with_rate(rate)?),
@@ -219,6 +221,14 @@ pub(super) fn positive(name: &str, value: f64) -> Result<f64> {
         return Ok(value);
     }
     Err(Error::invalid(name, format!("must be positive and finite, not {value:?}")))
+}
+
+/// A shape parameter. Past the limit, rounding swamps the log density and the far quantiles.
+fn exponent(name: &str, value: f64) -> Result<f64> {
+    if positive(name, value)? <= MAX_EXPONENT {
+        return Ok(value);
+    }
+    Err(Error::invalid(name, format!("must be at most {MAX_EXPONENT:e}, not {value:e}")))
 }
 
 fn check_order(lower: f64, upper: f64) -> Result<()> {

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::CustomLaw;
 use super::family::{Family, Frame, finite, positive};
 use super::shape::{SMALLEST_TAIL, Shape, nearer_tail, uniform_quantile};
+use super::table::Table;
 use crate::math::normal::{from_signed_tails, to_signed_tails};
 use crate::run::{Error, Result};
 
@@ -36,6 +37,7 @@ pub struct Law {
     log_constant: f64,
     /// The least and greatest points that the forward map returns.
     range: (f64, f64),
+    table: Option<Arc<Table>>,
 }
 
 /// The law of shift + scale X, where X follows `family`.
@@ -191,8 +193,14 @@ impl Law {
             Shape::Normal => self.frame.loc + self.frame.scale * r,
             Shape::Uniform => uniform_quantile(&self.frame, r, tail),
             Shape::Custom(_) => return tail.copysign(r),
-            _ => self.shape.quantile(&self.frame, r, tail),
+            _ => self.quantile(r, tail),
         })
+    }
+
+    fn quantile(&self, r: f64, tail: f64) -> f64 {
+        let exact = |r: f64| self.shape.quantile(&self.frame, r, xsf::ndtr(-r.abs()));
+        (self.table.as_ref().and_then(|table| table.at(r, exact)))
+            .unwrap_or_else(|| self.shape.quantile(&self.frame, r, tail))
     }
 
     /// r, or its signed tail if the shape gives one. A custom law leaves x to be finished.
@@ -258,7 +266,7 @@ impl Law {
 
     /// The widest interval strictly inside the support on which the log density is finite.
     fn find_range(&self) -> Option<(f64, f64)> {
-        let Frame { loc, scale, .. } = self.frame;
+        let Frame { loc, scale, lower, upper } = self.frame;
         let (least, greatest) = self.frame.interior();
         if !(least < greatest && loc.is_finite() && scale.is_normal()) {
             return None;
@@ -267,7 +275,10 @@ impl Law {
         if let Shape::Custom(custom) = &self.shape {
             return Some((inside(custom.reach[0].1), inside(custom.reach[1].1)));
         }
-        let usable = |x: f64| self.native_log_density(x).abs() < MAX_LOG_DENSITY;
+        let usable = |x: f64| {
+            (x - lower).min(upper - x) / scale > 0.0
+                && self.native_log_density(x).abs() < MAX_LOG_DENSITY
+        };
         let centre = inside(0.5);
         usable(centre)
             .then(|| (farthest(centre, least, usable), farthest(centre, greatest, usable)))
@@ -300,6 +311,7 @@ impl TryFrom<Definition> for Law {
             inverse_scale: frame.scale.recip(),
             log_constant: -shape.log_mass() - frame.scale.ln(),
             range: frame.interior(),
+            table: shape.is_iterative().then(|| Arc::new(Table::new())),
             definition,
             shape,
             frame,

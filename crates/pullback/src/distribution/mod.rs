@@ -5,6 +5,7 @@ mod family;
 mod law;
 mod prior;
 mod shape;
+mod table;
 mod truncated;
 
 pub use custom::CustomLaw;

@@ -64,6 +64,14 @@ impl Shape {
         !matches!(self, Self::Normal | Self::LogNormal { .. })
     }
 
+    /// Whether [`Self::quantile`] is slow enough to be worth tabulating.
+    pub fn is_iterative(&self) -> bool {
+        matches!(
+            self,
+            Self::Gamma(_) | Self::InverseGamma(_) | Self::Beta { .. } | Self::Student(_)
+        )
+    }
+
     /// Whether [`Self::position`] gives a signed tail, and not r itself.
     #[inline]
     pub fn gives_tail(&self) -> bool {

@@ -1,9 +1,11 @@
 use std::sync::Arc;
 
+use rand::RngExt;
+
 use super::{CustomLaw, Gaussian, Law, Prior};
 use crate::map::{Map, Subset};
 use crate::math::normal;
-use crate::run::{Error, Result};
+use crate::run::{Error, Purpose, Result, stream};
 
 const INF: f64 = f64::INFINITY;
 
@@ -113,7 +115,12 @@ fn densities_agree_with_differenced_jacobians() {
 
 #[test]
 fn every_finite_r_lands_in_order_strictly_inside_with_a_finite_density() {
-    let extreme = [Law::normal(0.0, 1e300), Law::inverse_gamma(1e-3, 1e-3), Law::beta(1e-3, 1e-3)];
+    let extreme = [
+        Law::normal(0.0, 1e300),
+        Law::half_normal(1e200),
+        Law::inverse_gamma(1e-3, 1e-3),
+        Law::beta(1e-3, 1e-3),
+    ];
     let far = [1e3, 1e5, 1e20, 1e200, f64::MAX];
     for law in laws().into_iter().map(|case| case.0).chain(extreme.map(Result::unwrap)) {
         let (lower, upper) = law.support();
@@ -124,6 +131,31 @@ fn every_finite_r_lands_in_order_strictly_inside_with_a_finite_density() {
             assert!(law.log_density(x).unwrap().is_finite(), "{law} at {r}");
             assert!(law.inverse(x).unwrap().is_finite(), "{law} at {r}");
             previous = x;
+        }
+    }
+}
+
+#[test]
+fn laws_with_random_parameters_are_inverted_to_rounding() {
+    let mut stream = stream(1, Purpose::Draws, 0);
+    for _ in 0..60 {
+        let [a, b, c] = [(); 3].map(|()| 10f64.powf(stream.random_range(-3.0..4.0)));
+        let r: f64 = stream.random_range(-12.0..12.0);
+        for law in [
+            Law::truncated_normal(a, 1.0 + b, -c, 1.0 / c),
+            Law::log_uniform(a, a + b),
+            Law::gamma(a, b),
+            Law::inverse_gamma(a, b),
+            Law::beta(a, b),
+            Law::student_t(a, b, c),
+        ] {
+            let law = law.unwrap();
+            let x = law.forward(r).unwrap();
+            // Where x is too coarse or too large to give r back, its surroundings must bracket r.
+            let blur = 1e-13 * x.abs() + 1e-300;
+            let [low, high] = [x - blur, x + blur].map(|x| law.inverse(x).unwrap());
+            let bracketed = low - 1e-10 < r && r < high + 1e-10;
+            assert!(bracketed || x.abs() > 1e300, "{law} at {r}: {x} covers {low} to {high}");
         }
     }
 }
@@ -162,6 +194,7 @@ fn bad_arguments_are_named() {
         (Law::uniform(1.0, 1f64.next_up()).err(), "Uniform"),
         (Law::uniform(f64::MIN, f64::MAX).err(), "Uniform"),
         (Law::log_uniform(0.0, 1.0).err(), "lower"),
+        (Law::beta(1e20, 1.0).err(), "alpha"),
         (Law::gamma(1.0, -1.0).err(), "rate"),
         (Law::student_t(INF, 0.0, 1.0).err(), "df"),
         (normal().shifted_and_scaled(0.0, -1.0).err(), "scale"),

@@ -77,9 +77,18 @@ pub(super) fn map<F: Formula>(arch: Arch, values: &mut [f64]) {
 
         #[inline(always)]
         fn with_simd<S: Simd>(self, _: S) {
-            for value in self.0 {
-                *value = F::at::<S>(*value);
+            // Beyond three values left over, padding them to a whole vector is the faster way.
+            let left_over = self.0.len() % S::F64_LANES;
+            let left_over = if left_over > 3 { left_over } else { 0 };
+            let (body, rest) = self.0.split_at_mut(self.0.len() - left_over);
+            let mut padded = [0.25; 8];
+            padded.iter_mut().zip(&*rest).for_each(|(slot, value)| *slot = *value);
+            for part in [body, &mut padded[..left_over.next_multiple_of(S::F64_LANES)]] {
+                for value in part {
+                    *value = F::at::<S>(*value);
+                }
             }
+            rest.iter_mut().zip(padded).for_each(|(value, result)| *value = result);
         }
     }
     arch.dispatch(Loop::<F>(values, PhantomData));
@@ -179,6 +188,11 @@ pub(super) mod tests {
         for arch in instruction_sets() {
             let mut ys = xs.clone();
             map::<F>(arch, &mut ys);
+            for len in 2..40 {
+                let mut short = xs[50..][..len].to_vec();
+                map::<F>(arch, &mut short);
+                assert_eq!(short, ys[50..][..len], "{arch:?} on {len} values");
+            }
             for (&x, y) in xs.iter().zip(ys) {
                 let (mut alone, exact) = ([x], exact(x));
                 map::<F>(arch, &mut alone);
