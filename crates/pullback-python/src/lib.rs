@@ -1,7 +1,7 @@
 //! The extension module of the `pullback` Python package. It only converts between the languages.
 //!
-//! All work runs with the GIL released (see [`job`]), and whatever calls back into Python takes it
-//! for that call alone. So no thread waits for another while it holds the GIL.
+//! All work runs with the GIL released (see `job::run`), and whatever calls back into Python takes
+//! it for that call alone. So no thread waits for another while it holds the GIL.
 
 use pyo3::prelude::*;
 
