@@ -5,7 +5,7 @@ use std::f64::consts::{FRAC_1_SQRT_2, SQRT_2};
 use faer::{Mat, MatRef, Side};
 
 use super::{LogDensity, evaluate};
-use crate::math::climber::{Climber, STEP, along, is_cliff};
+use crate::math::climber::{Climber, Outcome, along, is_cliff};
 use crate::math::normal::LOG_SQRT_2PI;
 use crate::run::Result;
 
@@ -13,9 +13,11 @@ use crate::run::Result;
 const WIDEST: f64 = SQRT_2;
 /// A Hessian is trusted if, in the frame it was differenced in, its eigenvalues are in this range.
 const TRUSTED: (f64, f64) = (0.02, 50.0);
+/// A fit is refused if its quadratic peaks more widths than this from where the climb ended.
+const FARTHEST_APEX: f64 = 3.0;
 /// An axis keeps its width if, one width out, the log density has fallen by an amount in this
 /// range. For a Gaussian the fall is 1/2.
-const PLAUSIBLE_FALL: (f64, f64) = (0.125, 16.0);
+const PLAUSIBLE_FALL: (f64, f64) = (0.25, 16.0);
 /// How many times an axis may be doubled or halved to get there.
 const MOST_RESIZINGS: usize = 12;
 /// Hessian points in one batch, which bounds memory.
@@ -40,6 +42,10 @@ pub struct Mode {
 pub struct Bowl {
     pub centre: Vec<f64>,
     pub value: f64,
+    /// Whether the gradient vanishes at the centre.
+    pub stationary: bool,
+    /// The top of the quadratic and its height. It is the centre, unless it lies outside the support.
+    apex: (Vec<f64>, f64),
     /// Orthonormal, one after another.
     axes: Vec<f64>,
     widths: Vec<f64>,
@@ -58,7 +64,8 @@ impl Bowl {
     /// a doubtful fit is handed back as a climb.
     pub fn fit(log_density: &mut LogDensity, top: &Climber, last_try: bool) -> Result<Fit> {
         let dim = top.point().len();
-        let Some((slope, hessian)) = differentiate(log_density, top)? else {
+        let Some(Quadratic { origin, height, slope, hessian }) = differentiate(log_density, top)?
+        else {
             return Ok(Fit::Failed);
         };
         let Ok(eigen) = hessian.self_adjoint_eigen(Side::Lower) else {
@@ -66,14 +73,16 @@ impl Bowl {
         };
         // The climb's frame, turned and scaled so that the Hessian is the identity in it.
         let mut frame = vec![0.0; dim * dim];
-        let mut newton = top.point().to_vec();
-        let (mut trusted, mut squared_distance) = (true, 0.0);
+        let at_edge = origin != top.point();
+        let mut newton = origin;
+        let (mut trusted, mut saddle, mut squared_distance) = (true, false, 0.0);
         for (k, column) in frame.chunks_exact_mut(dim).enumerate() {
             let (curvature, vector) = (eigen.S()[k], eigen.U().col(k));
             for (weight, old) in vector.iter().zip(top.frame().chunks_exact(dim)) {
                 column.iter_mut().zip(old).for_each(|(sum, entry)| *sum += weight * entry);
             }
             let length = column.iter().map(|entry| entry * entry).sum::<f64>().sqrt();
+            saddle |= curvature < -0.1 * length * length;
             let curvature = curvature.max((length / WIDEST).powi(2));
             trusted &= (TRUSTED.0..TRUSTED.1).contains(&curvature);
             let scale = curvature.max(TRUSTED.0).sqrt().recip();
@@ -84,17 +93,29 @@ impl Bowl {
         }
         let polished = evaluate(log_density, dim, &newton)?[0];
         let gain = polished - top.value();
-        let (centre, value) =
-            if gain > 0.0 { (newton, polished) } else { (top.point().to_vec(), top.value()) };
+        let (centre, value) = if gain > 0.0 {
+            (newton.clone(), polished)
+        } else {
+            (top.point().to_vec(), top.value())
+        };
         if !last_try && (!trusted || (gain > 0.0 && squared_distance > 0.1)) {
             return Ok(Fit::Unfinished(Climber::with_frame(&centre, value, frame)));
+        }
+        if saddle || (at_edge && !trusted) || squared_distance > FARTHEST_APEX * FARTHEST_APEX {
+            return Ok(Fit::Failed);
         }
         let Ok(svd) = MatRef::from_column_major_slice(&frame, dim, dim).svd() else {
             return Ok(Fit::Failed);
         };
         let axes = (0..dim * dim).map(|i| svd.U()[(i % dim, i / dim)]).collect();
         let widths = (0..dim).map(|k| svd.S()[k].min(WIDEST)).collect();
-        let mut bowl = Self { centre, value, axes, widths };
+        let apex = if is_cliff(gain, 0.0) {
+            (newton, height + 0.5 * squared_distance)
+        } else {
+            (centre.clone(), value)
+        };
+        let stationary = top.outcome() == Some(Outcome::Arrived) && trusted;
+        let mut bowl = Self { centre, value, stationary, apex, axes, widths };
         Ok(if bowl.measure_widths(log_density)? { Fit::Bowl(bowl) } else { Fit::Failed })
     }
 
@@ -116,11 +137,15 @@ impl Bowl {
             for (&(k, last), pair) in doubtful.iter().zip(values.chunks_exact(2)) {
                 let gentler = self.value - pair[0].max(pair[1]);
                 let steeper = self.value - pair[0].min(pair[1]);
-                let factor = if steeper < -PLAUSIBLE_FALL.0 {
+                // Once the Hessian is discredited, aim for the fall of a Gaussian.
+                let least = if last > 1.0 { 0.5 } else { PLAUSIBLE_FALL.0 };
+                // A true mode may have a higher neighbour on one side, but a kink in a slope is none.
+                let rise = if last > 1.0 { -gentler } else { -steeper };
+                let factor = if rise > PLAUSIBLE_FALL.0 {
                     return Ok(false);
                 } else if gentler > PLAUSIBLE_FALL.1 && last <= 1.0 {
                     0.5
-                } else if steeper < PLAUSIBLE_FALL.0 && last >= 1.0 && self.widths[k] < WIDEST {
+                } else if steeper < least && last >= 1.0 && self.widths[k] < WIDEST {
                     2.0
                 } else {
                     continue;
@@ -136,17 +161,25 @@ impl Bowl {
     /// Whether a climb from `point`, where the log density is `value`, is sure to end here: the
     /// point is at the very top, or it is in the bulk and the quadratic explains its value.
     pub fn holds(&self, point: &[f64], value: f64) -> bool {
+        self.depth(point).is_some_and(|depth| {
+            let slack = if depth < 0.125 { 0.125 } else { 0.1 * depth };
+            (self.apex.1 - value - depth).abs() < slack
+        })
+    }
+
+    /// How far the quadratic is below its apex at `point`, if that is in the Gaussian's bulk.
+    pub fn depth(&self, point: &[f64]) -> Option<f64> {
         let dim = point.len();
+        let (apex, height) = &self.apex;
         let mut expected = 0.0;
         for (axis, width) in self.axes.chunks_exact(dim).zip(&self.widths) {
-            let offsets = point.iter().zip(&self.centre).map(|(x, centre)| x - centre);
+            let offsets = point.iter().zip(apex).map(|(x, apex)| x - apex);
             expected += 0.5 * (offsets.zip(axis).map(|(x, a)| x * a).sum::<f64>() / width).powi(2);
-            if expected > 2.0 + 0.5 * dim as f64 {
-                return false;
+            if expected > height - self.value + 2.0 + 0.5 * dim as f64 {
+                return None;
             }
         }
-        let slack = if expected < 0.125 { 0.125 } else { 0.1 * expected };
-        (self.value - value - expected).abs() < slack
+        Some(expected)
     }
 
     pub fn log_mass(&self) -> f64 {
@@ -170,16 +203,23 @@ impl Bowl {
     }
 }
 
-/// The gradient and the negated Hessian in the climb's frame.
+/// The value, the gradient and the negated Hessian at `origin`, in a climb's frame.
+struct Quadratic {
+    origin: Vec<f64>,
+    height: f64,
+    slope: Vec<f64>,
+    hessian: Mat<f64>,
+}
+
+/// Central differences at the end of a climb.
 ///
 /// The curvature along (eᵢ + eⱼ)/√2 is Hᵢⱼ + (Hᵢᵢ + Hⱼⱼ)/2. All points are equally far from the
 /// centre, so a round peak gets a round fit even if it is not quadratic. At the edge of the support
 /// the stencil moves inwards.
-fn differentiate(
-    log_density: &mut LogDensity,
-    top: &Climber,
-) -> Result<Option<(Vec<f64>, Mat<f64>)>> {
+fn differentiate(log_density: &mut LogDensity, top: &Climber) -> Result<Option<Quadratic>> {
     let dim = top.point().len();
+    // Second differences suffer more from noise than first ones.
+    let step = 2.0 * top.step();
     let column = |i: usize| &top.frame()[i * dim..][..dim];
     let pairs: Vec<(usize, usize)> = (0..dim).flat_map(|i| (0..=i).map(move |j| (i, j))).collect();
     let (mut centre, mut value) = (top.point().to_vec(), top.value());
@@ -190,8 +230,8 @@ fn differentiate(
             for &(i, j) in batch {
                 let share = if i == j { 0.5 } else { FRAC_1_SQRT_2 };
                 let offset: Vec<f64> = along(column(i), 1.0, column(j)).collect();
-                points.extend(along(&centre, STEP * share, &offset));
-                points.extend(along(&centre, -STEP * share, &offset));
+                points.extend(along(&centre, step * share, &offset));
+                points.extend(along(&centre, -step * share, &offset));
             }
             values.extend(evaluate(log_density, dim, &points)?);
         }
@@ -202,19 +242,24 @@ fn differentiate(
             let push = i32::from(is_cliff(behind, ahead)) - i32::from(is_cliff(ahead, behind));
             inwards[i] += push;
             inwards[j] += push;
-            hessian[(i, j)] = -(ahead + behind) / (STEP * STEP);
+            hessian[(i, j)] = -(ahead + behind) / (step * step);
             if i == j {
-                slope[i] = (ahead - behind) / (2.0 * STEP);
+                slope[i] = (ahead - behind) / (2.0 * step);
             }
         }
         if inwards.iter().all(|&push| push == 0) {
             for &(i, j) in pairs.iter().filter(|(i, j)| i != j) {
                 hessian[(i, j)] -= 0.5 * (hessian[(i, i)] + hessian[(j, j)]);
             }
-            return Ok(hessian.is_all_finite().then_some((slope, hessian)));
+            return Ok(hessian.is_all_finite().then_some(Quadratic {
+                origin: centre,
+                height: value,
+                slope,
+                hessian,
+            }));
         }
         for (i, push) in inwards.iter().enumerate() {
-            centre = along(&centre, 2.0 * STEP * f64::from(push.signum()), column(i)).collect();
+            centre = along(&centre, 2.0 * step * f64::from(push.signum()), column(i)).collect();
         }
         value = evaluate(log_density, dim, &centre)?[0];
     }

@@ -55,7 +55,8 @@ pub fn find_modes(
 ///
 /// It works in coordinates where the prior is N(0, I), and every call must be given the same log
 /// density. All climbs share each batch of evaluations, and one that enters a known mode's bowl
-/// ends there. No search can promise every mode: one whose hill no start lands on is missed. Above
+/// ends there. No search can promise every mode: one whose hill no start lands on is missed. A very
+/// thin curved ridge may come back as several modes along it, each lighter than the whole. Above
 /// 300 dimensions it evaluates nothing and finds nothing.
 #[derive(Debug, Clone)]
 pub struct ModeSearch {
@@ -108,7 +109,9 @@ impl ModeSearch {
             self.climb(log_density, (&points, &values), wave)?;
             climbs += wave.len();
             let (found, floor) = (self.bowls.len(), self.lightest_kept());
-            let matters = self.bowls[before..].iter().any(|bowl| bowl.log_mass() >= floor);
+            // Climbs that stop short end in different places, which is no sign of many modes.
+            let matters =
+                self.bowls[before..].iter().any(|bowl| bowl.stationary && bowl.log_mass() >= floor);
             if !matters || climbs >= 2 * found * (found + 1) + found + 2 {
                 break;
             }
@@ -152,6 +155,10 @@ impl ModeSearch {
         }
         let (floor, mass) = (self.lightest_kept(), |i: usize| self.bowls[i].log_mass());
         let mut kept: Vec<usize> = (0..self.bowls.len()).filter(|&i| mass(i) >= floor).collect();
+        kept.retain(|&i| {
+            let bowl = &self.bowls[i];
+            bowl.stationary || !self.is_overshadowed(&bowl.centre, bowl.value)
+        });
         kept.sort_by(|&a, &b| mass(b).total_cmp(&mass(a)));
         kept.truncate(MOST_MODES);
         kept
@@ -180,6 +187,11 @@ impl ModeSearch {
 
     fn is_known(&self, point: &[f64], value: f64) -> bool {
         self.bowls.iter().any(|bowl| bowl.holds(point, value))
+    }
+
+    /// Whether the point is in the bulk of a higher mode. Unless it is stationary, it is no other.
+    fn is_overshadowed(&self, point: &[f64], value: f64) -> bool {
+        self.bowls.iter().any(|bowl| bowl.value > value && bowl.depth(point).is_some())
     }
 
     /// Climbs from the `chosen` points until all have ended.
@@ -216,9 +228,12 @@ impl ModeSearch {
         }
         let fit = match top.outcome() {
             None if top.iterations() < MOST_ITERATIONS => return Ok(Some(climb)),
-            Some(Outcome::Arrived) if self.is_on_known_ridge(log_density, top)? => return Ok(None),
-            Some(Outcome::Arrived) => Bowl::fit(log_density, top, fits == MOST_FITS)?,
-            _ => Fit::Failed,
+            None | Some(Outcome::Stalled) => Fit::Failed,
+            Some(Outcome::Near) if self.is_overshadowed(top.point(), top.value()) => {
+                return Ok(None);
+            }
+            Some(_) if self.is_on_known_ridge(log_density, top)? => return Ok(None),
+            Some(_) => Bowl::fit(log_density, top, fits == MOST_FITS)?,
         };
         match fit {
             Fit::Unfinished(climber) => return Ok(Some(Climb { climber, fits })),

@@ -1,14 +1,23 @@
 //! Local maximisation from function values alone, driven from outside so that many climbs can
 //! share each batch of evaluations.
 
-/// The difference step, in local widths.
-pub const STEP: f64 = 0.02;
+/// The difference step, in local widths: the first, and the range it adapts in.
+const FIRST_STEP: f64 = 0.02;
+const STEPS: (f64, f64) = (1e-3, 0.25);
+/// The roughness is measured over a step this many times shorter.
+const FINER: f64 = 30.0;
+/// No top can be told from noise where the roughness is greater.
+const ROUGHEST: f64 = 0.02;
+/// A smaller rise in the log density is no gain.
+const LEAST_GAIN: f64 = 2e-4;
 /// No column of the frame is longer, so that a flat direction has a scale.
 const LONGEST_COLUMN: f64 = 4.0;
+/// No column is shorter, relative to the point, so that a step outlasts rounding.
+const SHORTEST_COLUMN: f64 = 1e-12;
 /// The most that one measurement can scale a column by.
 const LARGEST_RESCALING: f64 = 100.0;
 /// A climb has arrived when the top is this many widths away.
-const TOLERANCE: f64 = 0.03;
+const TOLERANCE: f64 = 0.005;
 /// A climb that can get no higher has still arrived if the top is this many widths away.
 const ROUGH_TOLERANCE: f64 = 2.0;
 /// Iterations in a row without a gain that end a climb.
@@ -23,8 +32,10 @@ const SEARCH_ROUNDS: usize = 5;
 /// How a climb ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Outcome {
-    /// At a stationary point, or stopped by a kink or an edge within two widths of one.
+    /// At a stationary point.
     Arrived,
+    /// Stopped by a kink, an edge or a sharp bend, within two widths of a stationary point.
+    Near,
     /// Anywhere else: on a plateau, in noise, or against the edge of the support.
     Stalled,
 }
@@ -47,7 +58,8 @@ enum Phase {
 /// the steps follow the local width in every direction, however narrow or oblique. The same values
 /// give the curvature along each column, which rescales it. The update keeps the columns conjugate
 /// (Powell 1987, "Updating conjugate directions by the BFGS formula"; Coope 1989, "A conjugate
-/// direction implementation of the BFGS algorithm with automatic scaling").
+/// direction implementation of the BFGS algorithm with automatic scaling"). An iteration costs
+/// 2d + 2 evaluations, and usually three more for the line search.
 ///
 /// Alternate [`ask`](Self::ask) and [`tell`](Self::tell) until there is an
 /// [`outcome`](Self::outcome). The caller bounds the number of iterations.
@@ -63,8 +75,11 @@ pub struct Climber {
     direction: Vec<f64>,
     /// The best multiple of `direction` so far, with its value.
     best: (f64, f64),
-    /// The longest first trial, which keeps a climb on its own hill.
+    /// The longest step to try first, a few times the last. It keeps a climb on its own hill.
     reach: f64,
+    step: f64,
+    /// The size of the noise in the values: the latest estimate, or a fading earlier one.
+    roughness: f64,
     /// Whether the last curvatures agreed with the frame.
     calibrated: bool,
     idle: usize,
@@ -90,6 +105,8 @@ impl Climber {
             direction: vec![0.0; point.len()],
             best: (0.0, value),
             reach: 1.0,
+            step: FIRST_STEP,
+            roughness: 0.0,
             calibrated: false,
             idle: 0,
             iterations: 0,
@@ -112,6 +129,11 @@ impl Climber {
         &self.frame
     }
 
+    /// The difference step that suits the function here, as a fraction of a column.
+    pub fn step(&self) -> f64 {
+        self.step
+    }
+
     /// How many gradients have been taken.
     pub fn iterations(&self) -> usize {
         self.iterations
@@ -129,8 +151,10 @@ impl Climber {
     pub fn ask(&self, points: &mut Vec<f64>) {
         match self.phase {
             Phase::Differences => {
-                let step = self.step();
-                for column in self.frame.chunks_exact(self.point.len()) {
+                let columns = self.frame.chunks_exact(self.point.len());
+                let first = columns.clone().take(1).map(|column| (column, FINER));
+                for (column, finer) in columns.map(|column| (column, 1.0)).chain(first) {
+                    let step = widened(self.step, self.value, norm(column)) / finer;
                     points.extend(along(&self.point, step, column));
                     points.extend(along(&self.point, -step, column));
                 }
@@ -153,43 +177,47 @@ impl Climber {
         };
     }
 
-    /// Far down a steep hill the values are so large that rounding would swamp the usual step.
-    fn step(&self) -> f64 {
-        STEP.max((1e3 * f64::EPSILON * self.value.abs()).sqrt())
-    }
-
     fn take_differences(&mut self, values: &[f64]) -> Phase {
         let dim = self.point.len();
-        let step = self.step();
+        let shortest = SHORTEST_COLUMN * (1.0 + norm(&self.point));
         // The last move, and the gradient before it, in the frame's coordinates.
         let mut moved: Vec<f64> = self.slope.iter().map(|slope| self.best.0 * slope).collect();
         let mut change = self.slope.clone();
         // Where curvature depends on the step, full corrections at one point would oscillate.
         let power = if self.idle == 0 { -0.5 } else { -0.35 };
         self.calibrated = true;
-        let mut level = true;
+        let (mut level, mut collapsed) = (true, false);
         for (i, column) in self.frame.chunks_exact_mut(dim).enumerate() {
             let (ahead, behind) = (values[2 * i] - self.value, values[2 * i + 1] - self.value);
+            let length = norm(column);
+            let step = widened(self.step, self.value, length);
             level &= ahead == 0.0 && behind == 0.0;
             let (slope, curvature) = match (is_cliff(ahead, behind), is_cliff(behind, ahead)) {
                 (false, false) => {
                     ((ahead - behind) / (2.0 * step), -(ahead + behind) / step / step)
                 }
-                (true, false) => (-behind / step - step / 2.0, 1.0),
-                (false, true) => (ahead / step + step / 2.0, 1.0),
+                (true, false) => one_sided(-behind / step - step / 2.0),
+                (false, true) => one_sided(ahead / step + step / 2.0),
                 (true, true) => (0.0, f64::INFINITY),
             };
             let scale = (curvature.abs().powf(power))
                 .clamp(1.0 / LARGEST_RESCALING, LARGEST_RESCALING)
-                .min(LONGEST_COLUMN / norm(column));
+                .min(LONGEST_COLUMN / length);
+            // A smooth function is nearly straight over so short a step; noise or a jump is not.
+            collapsed |=
+                length < 2.0 * shortest && curvature.abs() * step > 0.1 * slope.abs().max(1.0);
             self.calibrated &= (0.4..2.5).contains(&scale);
+            // On a straight slope the curvature says nothing, so growth must keep the step in reach.
+            let scale = scale.min((self.reach / (slope.abs() * length)).sqrt().max(1.0));
+            let scale = scale.max(shortest / length);
             column.iter_mut().for_each(|entry| *entry *= scale);
             moved[i] /= scale;
             change[i] = (change[i] - slope) * scale;
             self.slope[i] = slope * scale;
         }
-        let length = norm(&moved);
-        if dot(&moved, &change) > 1e-8 * length * norm(&change) {
+        self.adapt_step(values);
+        self.calibrated &= self.roughness < ROUGHEST;
+        if dot(&moved, &change) > 1e-8 * norm(&moved) * norm(&change) {
             self.update(&mut moved, &mut change);
         }
         self.iterations += 1;
@@ -199,7 +227,7 @@ impl Climber {
             self.direction.iter_mut().zip(column).for_each(|(sum, entry)| *sum += slope * entry);
         }
         let distance = norm(&self.direction);
-        if !distance.is_finite() || (level && self.iterations == 1) {
+        if !distance.is_finite() || level || collapsed {
             return Phase::Done(Outcome::Stalled);
         }
         match (norm(&self.slope) < TOLERANCE, self.calibrated) {
@@ -209,6 +237,21 @@ impl Climber {
                 let first = (self.reach / distance).min(1.0) / RUNG;
                 Phase::Search { first, ratio: RUNG, round: 0 }
             }
+        }
+    }
+
+    /// A thin curved ridge needs a short step, and noise or a kink a long one. What a parabola does
+    /// not explain of the finer difference is roughness, and step² should be well above it.
+    fn adapt_step(&mut self, values: &[f64]) {
+        let second = |pair: &[f64]| {
+            let (ahead, behind) = (pair[0] - self.value, pair[1] - self.value);
+            (!is_cliff(ahead, behind) && !is_cliff(behind, ahead)).then_some(ahead + behind)
+        };
+        if let Some((fine, coarse)) = second(&values[values.len() - 2..]).zip(second(values)) {
+            let roughness = fine - coarse / (FINER * FINER);
+            self.roughness = roughness.abs().min(10.0 * ROUGHEST).max(self.roughness / 2.0);
+            let wanted = (self.roughness / 4.0).sqrt() * FINER;
+            self.step = wanted.max(self.step / 2.0).clamp(STEPS.0, STEPS.1);
         }
     }
 
@@ -256,7 +299,7 @@ impl Climber {
         }
         let round = round + 1;
         if round < SEARCH_ROUNDS {
-            if self.best.0 == 0.0 && last * norm(&self.slope) > 0.1 * STEP {
+            if self.best.0 == 0.0 && last * norm(&self.slope) > 0.1 * TOLERANCE {
                 let ratio = RUNG.powi(-(round as i32));
                 return Phase::Search { first: last * ratio, ratio, round };
             }
@@ -269,13 +312,19 @@ impl Climber {
 
     fn finish_iteration(&mut self) -> Phase {
         let (length, value) = self.best;
-        self.idle = if value - self.value > STEP * STEP / 2.0 { 0 } else { self.idle + 1 };
+        let gained = value - self.value > LEAST_GAIN.max(self.roughness);
+        self.idle = if gained { 0 } else { self.idle + 1 };
         self.point = along(&self.point, length, &self.direction).collect();
         self.value = value;
-        self.reach = (2.0 * length * norm(&self.direction)).max(1.0);
+        if length > 0.0 {
+            self.reach = 4.0 * length * norm(&self.direction);
+        } else if self.calibrated {
+            // Another iteration would only repeat this one.
+            self.idle = PATIENCE;
+        }
         let near = self.calibrated && norm(&self.slope) < ROUGH_TOLERANCE;
         if near && self.idle >= PATIENCE / 2 {
-            Phase::Done(Outcome::Arrived)
+            Phase::Done(Outcome::Near)
         } else if self.idle >= PATIENCE {
             Phase::Done(Outcome::Stalled)
         } else {
@@ -287,12 +336,23 @@ impl Climber {
 /// Whether a `change` over one difference step is a fall out of the support, given the change over
 /// the opposite step. Models often mark such points by a huge negative number rather than −∞.
 pub fn is_cliff(change: f64, opposite: f64) -> bool {
-    change == f64::NEG_INFINITY || change < -1e6 * (opposite.abs() + STEP)
+    change == f64::NEG_INFINITY || change < -1e6 * (opposite.abs() + FIRST_STEP)
 }
 
 /// The coordinates of `point + length * direction`.
 pub fn along(point: &[f64], length: f64, direction: &[f64]) -> impl Iterator<Item = f64> {
     point.iter().zip(direction).map(move |(x, step)| x + length * step)
+}
+
+/// The difference step along a column of that length. Far down a steep hill the `value` is so large
+/// that rounding would swamp the usual `step`.
+fn widened(step: f64, value: f64, length: f64) -> f64 {
+    (1e3 * f64::EPSILON * value.abs()).sqrt().min(1.0 / length).max(step)
+}
+
+/// A slope with a curvature to go with it: the frame's own, unless the slope is too steep for it.
+fn one_sided(slope: f64) -> (f64, f64) {
+    (slope, (slope / 8.0).powi(2).max(1.0))
 }
 
 fn ladder(first: f64, ratio: f64) -> impl Iterator<Item = f64> {
