@@ -2,17 +2,21 @@
 //!
 //! Robbins and Monro's iteration log s ← log s + (α − α*) / n^0.75, where n counts only the changes
 //! of sign of α − α* (Kesten 1958). The gain so stays high until the right scale has been found.
+//! The count starts again whenever the step has drifted tenfold, as it does while a chain that
+//! began far away closes in on a narrow target.
 
 const STEP: usize = 0;
 const SIGN_CHANGES: usize = 1;
 const LAST_ERROR: usize = 2;
+const ANCHOR: usize = 3;
+const DRIFT: f64 = 10.0;
 const GAIN_DECAY: f64 = 0.75;
 /// Keeps a step's square finite and positive, whatever the target.
 const STEP_RANGE: f64 = 1e150;
 
 /// The tuning numbers for a first step size.
 pub(super) fn begin(step: f64) -> Vec<f64> {
-    vec![step, 1.0, 0.0]
+    vec![step, 1.0, 0.0, step]
 }
 
 /// The present step size.
@@ -31,4 +35,7 @@ pub(super) fn adapt(tuning: &mut [f64], acceptance: f64, dim: usize, largest: f6
     tuning[LAST_ERROR] = error;
     let step = tuning[STEP] * (error * tuning[SIGN_CHANGES].powf(-GAIN_DECAY)).exp();
     tuning[STEP] = step.clamp(STEP_RANGE.recip(), largest.min(STEP_RANGE));
+    if !(DRIFT.recip()..DRIFT).contains(&(tuning[STEP] / tuning[ANCHOR])) {
+        (tuning[ANCHOR], tuning[SIGN_CHANGES]) = (tuning[STEP], 1.0);
+    }
 }
