@@ -70,6 +70,7 @@ class Ours:
             basis=pb.Lagrange1(ELEMENTS),
             rank=self.rank,
             betas=BETAS,
+            max_sweeps=1,
             seed=1,
             threads=1,
             verbose=False,

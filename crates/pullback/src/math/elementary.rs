@@ -167,15 +167,8 @@ pub(super) mod tests {
     use rand::RngExt;
 
     use super::*;
+    use crate::math::lanes::instruction_sets;
     use crate::run::{Purpose, stream};
-
-    fn instruction_sets() -> Vec<Arch> {
-        #[cfg(target_arch = "x86_64")]
-        let narrower = pulp::x86::V3::try_new().map(Arch::V3);
-        #[cfg(not(target_arch = "x86_64"))]
-        let narrower = None;
-        [Arch::Scalar, Arch::new()].into_iter().chain(narrower).collect()
-    }
 
     pub fn uniform(lower: f64, upper: f64) -> impl Iterator<Item = f64> {
         let mut stream = stream(1, Purpose::Draws, 0);

@@ -50,6 +50,42 @@ impl<S: Simd> Lanes<S> {
         Self::new(simd, S::as_simd_f64s(&values[at..at + S::F64_LANES]).0[0])
     }
 
+    /// A number for every lane, or a single one for them all.
+    #[inline(always)]
+    pub fn from_array<const P: usize>(simd: S, values: [f64; P]) -> Self {
+        if P == 1 { Self::splat(simd, values[0]) } else { Self::load(simd, &values, 0) }
+    }
+
+    /// The first `P` lanes.
+    #[inline(always)]
+    pub fn to_array<const P: usize>(self) -> [f64; P] {
+        let mut values = [0.0; P];
+        values.copy_from_slice(&bytemuck::cast_slice(&[self.raw])[..P]);
+        values
+    }
+
+    #[inline(always)]
+    pub fn lane(&self, index: usize) -> f64 {
+        bytemuck::cast_slice(std::slice::from_ref(&self.raw))[index]
+    }
+
+    /// A whole number in every lane. Its bits may be selected and passed to the other `index` methods.
+    #[inline(always)]
+    pub fn index(simd: S, index: usize) -> Self {
+        Self::splat(simd, f64::from_bits(index as u64))
+    }
+
+    #[inline(always)]
+    pub fn add_index(self, step: usize) -> Self {
+        let step = self.simd.splat_u64s(step as u64);
+        self.with(bytemuck::cast(self.simd.add_u64s(bytemuck::cast(self.raw), step)))
+    }
+
+    #[inline(always)]
+    pub fn index_in_lane(&self, lane: usize) -> usize {
+        self.lane(lane).to_bits() as usize
+    }
+
     /// Writes a vector that starts at `values[at]`.
     #[inline(always)]
     pub fn store(self, values: &mut [f64], at: usize) {
@@ -98,9 +134,20 @@ impl<S: Simd> Lanes<S> {
         self.with(self.simd.sqrt_f64s(self.raw))
     }
 
+    /// The sum of each term's lanes, one in each lane. There is a term for every lane, or a single
+    /// term whose sum fills them all; either way a sum is rounded alike.
     #[inline(always)]
-    pub fn sum(self) -> f64 {
-        self.simd.reduce_sum_f64s(self.raw)
+    pub fn sums<const P: usize>(terms: &[Self; P]) -> Self {
+        let simd = terms[0].simd;
+        #[cfg(target_arch = "x86_64")]
+        if let Some(sums) = x86::sums(terms) {
+            return sums;
+        }
+        let mut sums = [0.0; P];
+        for (sum, term) in sums.iter_mut().zip(terms) {
+            *sum = simd.reduce_sum_f64s(term.raw);
+        }
+        Self::from_array(simd, sums)
     }
 
     /// `then` in the lanes where self > other, `otherwise` in the rest.
@@ -114,6 +161,57 @@ impl<S: Simd> Lanes<S> {
     pub fn any_above(self, other: Self) -> bool {
         self.simd.first_true_m64s(self.simd.greater_than_f64s(self.raw, other.raw)) < S::F64_LANES
     }
+}
+
+/// Sums of lanes by a transposing tree: three instructions a term, where one alone takes six.
+#[cfg(target_arch = "x86_64")]
+mod x86 {
+    use std::any::Any;
+
+    use bytemuck::cast;
+    use pulp::Simd;
+    use pulp::x86::{V3, V4};
+
+    use super::Lanes;
+
+    #[inline(always)]
+    pub fn sums<S: Simd, const P: usize>(terms: &[Lanes<S>; P]) -> Option<Lanes<S>> {
+        // Adds two shuffles of a pair of vectors.
+        macro_rules! fold {
+            ($set:ident, $even:ident $(<$low:literal>)?, $odd:ident $(<$high:literal>)?, $a:expr, $b:expr) => {{
+                let (a, b): (Lanes<S>, Lanes<S>) = ($a, $b);
+                let (x, y) = (cast(a.raw), cast(b.raw));
+                a.with(cast($set.$even$(::<$low>)?(x, y))) + a.with(cast($set.$odd$(::<$high>)?(x, y)))
+            }};
+        }
+        let simd: &dyn Any = &terms[0].simd;
+        if let Some(&V4 { avx512f: set, .. }) = simd.downcast_ref() {
+            let mut sums = [terms[0]; 4];
+            for (i, sum) in sums.iter_mut().enumerate() {
+                let (a, b) = (terms[2 * i % P], terms[(2 * i + 1) % P]);
+                *sum = fold!(set, _mm512_unpacklo_pd, _mm512_unpackhi_pd, a, b);
+            }
+            for (to, a, b) in [(0, 0, 1), (1, 2, 3), (0, 0, 1)] {
+                let (a, b) = (sums[a], sums[b]);
+                sums[to] = fold!(set, _mm512_shuffle_f64x2<0x88>, _mm512_shuffle_f64x2<0xdd>, a, b);
+            }
+            return Some(sums[0]);
+        }
+        let &V3 { avx: set, .. } = simd.downcast_ref()?;
+        let a = fold!(set, _mm256_unpacklo_pd, _mm256_unpackhi_pd, terms[0], terms[1 % P]);
+        let b = fold!(set, _mm256_unpacklo_pd, _mm256_unpackhi_pd, terms[2 % P], terms[3 % P]);
+        Some(fold!(set, _mm256_permute2f128_pd<0x20>, _mm256_permute2f128_pd<0x31>, a, b))
+    }
+}
+
+/// The instruction sets that this processor can run.
+#[cfg(test)]
+pub fn instruction_sets() -> Vec<pulp::Arch> {
+    #[cfg(target_arch = "x86_64")]
+    let narrower = pulp::x86::V3::try_new().map(pulp::Arch::V3);
+    #[cfg(not(target_arch = "x86_64"))]
+    let narrower = None;
+    [pulp::Arch::Scalar, pulp::Arch::new()].into_iter().chain(narrower).collect()
 }
 
 /// The number of `f64` lanes that `arch` dispatches to.

@@ -1,10 +1,11 @@
 //! The tables from which one core's conditional distribution is read, and the kernels that read them.
 //!
 //! Given the row vector G = H₁ ⋯ Hₖ₋₁ of a point, coordinate k has density ‖G Hₖ(v)‖² + τ. The
-//! mass of the first term up to an element's edge is G C Gᵀ with C = ∫ Hₖ Hₖᵀ, and C is stored for
-//! every edge. Finding a quantile is then a binary search, r² log n work in place of n r².
+//! mass of the first term up to an element is G C Gᵀ with C = ∫ Hₖ Hₖᵀ, and C is stored for every
+//! element. Finding a quantile is then a binary search, r² log n work in place of n r².
 //!
-//! The kernels take `P` points at once, so that `P` chains of additions are in flight.
+//! In these kernels SIMD runs along the rank. They take `P` points at once, so that as many chains
+//! of additions are in flight.
 
 // Indexing several arrays by one counter is what lets the compiler keep them in registers.
 #![allow(clippy::needless_range_loop)]
@@ -15,49 +16,74 @@ use super::Grid;
 use super::train::Core;
 use crate::math::lanes::{Aligned, Lanes};
 
+/// Points that are contracted together. The addresses of more would not fit in registers.
+const TOGETHER: usize = 4;
+
 #[derive(Debug)]
 pub struct Conditional {
-    pub left: usize,
+    left: usize,
     pub right: usize,
     /// Vectors in a row of length `left`, in one of length `right`, and in a point's products.
     left_vectors: usize,
     pub right_vectors: usize,
     pub product_vectors: usize,
-    /// For each half and edge, C in the layout of [`Self::products`].
+    /// For each span, the C before it, in the layout of [`Self::products`].
     cumulative: Aligned,
-    /// For each half and each coefficient of the Bernstein form, a `left` × `right` matrix, as
-    /// `right_vectors` columns of `left` vectors. Neighbouring elements share their end matrices.
+    /// The coefficient matrices of H's Bernstein form, each as `right_vectors` columns of `left`
+    /// vectors. Neighbouring elements share their end matrices.
     controls: Aligned,
 }
 
 impl Conditional {
     pub fn new(core: &Core, grid: &Grid, lanes: usize) -> Self {
-        let (left, right, order) = (core.left, core.right, grid.basis.order());
+        let (left, right) = (core.left, core.right);
         let (left_vectors, right_vectors) = (left.div_ceil(lanes), right.div_ceil(lanes));
         let product_vectors = (left / 2 + 1) * left_vectors;
-        let (form_len, control_len) = (product_vectors * lanes, right_vectors * left * lanes);
-        let (edges, controls_per_half) = (grid.edges.len(), grid.half_len() * order + 1);
-        let mut cumulative = Aligned::zeros(2 * edges * form_len);
         // Columns are read in pairs, so one spare follows the last.
-        let mut controls = Aligned::zeros(2 * controls_per_half * control_len + left * lanes);
+        let control_count = grid.elements() * grid.basis.order() + 2;
+        let mut tables = Self {
+            left,
+            right,
+            left_vectors,
+            right_vectors,
+            product_vectors,
+            cumulative: Aligned::zeros(product_vectors * grid.spans.len() * lanes),
+            controls: Aligned::zeros(right_vectors * left * control_count * lanes),
+        };
+        let masses = tables.fill_controls(core, grid, lanes);
+        let form_len = product_vectors * lanes;
+        for (at, span) in grid.spans.iter().enumerate() {
+            if !(at + 1).is_multiple_of(grid.elements()) {
+                let (before, after) = tables.cumulative[at * form_len..].split_at_mut(form_len);
+                let mass = &masses[span.element * form_len..];
+                for ((after, before), mass) in after.iter_mut().zip(before).zip(mass) {
+                    *after = *before + mass;
+                }
+            }
+        }
+        tables
+    }
 
+    /// Fills in the controls, and returns each element's part of C.
+    fn fill_controls(&mut self, core: &Core, grid: &Grid, lanes: usize) -> Vec<f64> {
+        let (left, right, order) = (self.left, self.right, grid.basis.order());
+        let mut masses = vec![0.0; grid.elements() * self.product_vectors * lanes];
         let mut nodal = vec![0.0; order + 1];
         // Column (b, q) holds H(·, b) at Gauss point q twice over, so that shifts need not wrap.
         let mut sampled = vec![0.0; right * (order + 1) * 2 * left];
-        for (half, element) in
-            (0..2).flat_map(|half| (0..grid.half_len()).map(move |element| (half, element)))
+        for (span, mass) in
+            grid.spans.iter().zip(masses.chunks_exact_mut(self.product_vectors * lanes))
         {
-            let nodes: Vec<usize> = (0..=order).map(|i| grid.node_of(half, element, i)).collect();
-            let first_control = half * controls_per_half + element * order;
-            for a in 0..left {
-                for b in 0..right {
-                    nodal
-                        .iter_mut()
-                        .zip(&nodes)
-                        .for_each(|(value, &node)| *value = core.at(a, b, node));
-                    let place = ((b / lanes) * left + a) * lanes + b % lanes;
-                    for i in 0..=order {
-                        controls[(first_control + i) * control_len + place] = nodal
+            for b in 0..right {
+                let (vector, lane) = (b / lanes, b % lanes);
+                for a in 0..left {
+                    let function = core.function(a, b);
+                    for (i, value) in nodal.iter_mut().enumerate() {
+                        *value = function[grid.node_of(span.element, i)];
+                    }
+                    for i in 0..order + 1 {
+                        let column = (span.element * order + i) * self.right_vectors + vector;
+                        self.controls[(column * left + a) * lanes + lane] = nodal
                             .iter()
                             .zip(&grid.lagrange)
                             .map(|(value, row)| value * row[i])
@@ -72,15 +98,9 @@ impl Conditional {
                     }
                 }
             }
-            let width = grid.edges[element + 1] - grid.edges[element];
-            let (before, after) =
-                cumulative[(half * edges + element) * form_len..].split_at_mut(form_len);
-            after[..form_len].copy_from_slice(before);
-            for (shift, entries) in
-                after[..form_len].chunks_exact_mut(left_vectors * lanes).enumerate()
-            {
+            for (shift, entries) in mass.chunks_exact_mut(self.left_vectors * lanes).enumerate() {
                 // A shift of 0 or r/2 meets each entry of the symmetric C; the others meet half.
-                let weight = if (2 * shift).is_multiple_of(left) { width } else { 2.0 * width };
+                let weight = span.width * if shift == 0 || 2 * shift == left { 1.0 } else { 2.0 };
                 for column in sampled.chunks_exact(2 * left) {
                     for ((entry, x), y) in
                         entries[..left].iter_mut().zip(column).zip(&column[shift..])
@@ -90,7 +110,7 @@ impl Conditional {
                 }
             }
         }
-        Self { left, right, left_vectors, right_vectors, product_vectors, cumulative, controls }
+        masses
     }
 
     /// Writes the products G\[a\] G\[(a + shift) mod r\] for shifts up to r/2: every distinct product,
@@ -99,15 +119,15 @@ impl Conditional {
     pub fn products<S: Simd, const P: usize>(
         &self,
         simd: S,
-        rows: &[&[f64]; P],
+        (rows, row_len): (&[f64], usize),
         products: &mut [[S::f64s; P]],
     ) {
         let shifts = self.left / 2 + 1;
         for vector in 0..self.left_vectors {
-            let at = vector * S::F64_LANES;
-            let (mut windows, mut unshifted) = (*rows, [Lanes::splat(simd, 0.0); P]);
+            let (mut windows, mut unshifted) = ([rows; P], [Lanes::splat(simd, 0.0); P]);
             for p in 0..P {
-                windows[p] = &rows[p][at..][..shifts - 1 + S::F64_LANES];
+                let start = p * row_len + vector * S::F64_LANES;
+                windows[p] = &rows[start..start + shifts - 1 + S::F64_LANES];
                 unshifted[p] = Lanes::load(simd, windows[p], 0);
             }
             for shift in 0..shifts {
@@ -119,65 +139,65 @@ impl Conditional {
         }
     }
 
-    /// G C Gᵀ for each point, at its own edge. Edges are counted through the lower half, then the upper.
+    /// G C Gᵀ for each point, with the C before the span that is `stride` past its own.
     #[inline(always)]
     pub fn masses<S: Simd, const P: usize>(
         &self,
         simd: S,
         products: &[[S::f64s; P]],
-        edges: &[usize; P],
-    ) -> [f64; P] {
-        let (table, len) = (S::as_simd_f64s(&self.cumulative).0, products.len());
+        (spans, stride): (&[usize; P], usize),
+    ) -> Lanes<S> {
+        let len = products.len();
+        let table = &S::as_simd_f64s(&self.cumulative).0[stride * len..];
         let mut forms = [table; P];
         for p in 0..P {
-            forms[p] = &table[edges[p] * len..][..len];
+            forms[p] = &table[spans[p] * len..][..len];
         }
         let mut sums = [Lanes::splat(simd, 0.0); P];
         for i in 0..len {
             for p in 0..P {
-                sums[p] = Lanes::new(simd, products[i][p])
-                    .mul_add(Lanes::new(simd, forms[p][i]), sums[p]);
+                let entries = Lanes::new(simd, forms[p][i]);
+                sums[p] = Lanes::new(simd, products[i][p]).mul_add(entries, sums[p]);
             }
         }
-        let mut masses = [0.0; P];
-        for p in 0..P {
-            masses[p] = sums[p].sum();
-        }
-        masses
+        Lanes::sums(&sums)
     }
 
-    /// Multiplies each G by the `count` control matrices from its `first`. A point's results are
-    /// written one after another, and points are `stride` vectors apart.
+    /// Multiplies each G by the control matrices from its `first`, until `results` is full.
     #[inline(always)]
     pub fn contract<S: Simd, const P: usize>(
         &self,
         simd: S,
-        rows: &[&[f64]; P],
-        (first, count): (&[usize; P], usize),
-        (results, stride): (&mut [S::f64s], usize),
+        (rows, row_len): (&[f64], usize),
+        first: &[usize; P],
+        results: &mut [[S::f64s; P]],
     ) {
         let (table, left) = (S::as_simd_f64s(&self.controls).0, self.left);
-        let mut entries = *rows;
-        for p in 0..P {
-            entries[p] = &rows[p][..left];
-        }
-        for pair in 0..(count * self.right_vectors).div_ceil(2) {
-            let (mut even, mut odd) = ([table; P], [table; P]);
-            for p in 0..P {
-                let columns = &table[(first[p] * self.right_vectors + 2 * pair) * left..];
-                (even[p], odd[p]) = (&columns[..left], &columns[left..][..left]);
+        let together = TOGETHER.min(P);
+        for part in 0..P / together {
+            let (lead, mut entries) = (part * together, [rows; TOGETHER]);
+            for p in 0..together {
+                entries[p] = &rows[(lead + p) * row_len..][..left];
             }
-            let mut sums = [[Lanes::splat(simd, 0.0); 2]; P];
-            for a in 0..left {
-                for p in 0..P {
-                    let entry = Lanes::splat(simd, entries[p][a]);
-                    sums[p][0] = entry.mul_add(Lanes::new(simd, even[p][a]), sums[p][0]);
-                    sums[p][1] = entry.mul_add(Lanes::new(simd, odd[p][a]), sums[p][1]);
+            for (pair, out) in results.as_chunks_mut::<2>().0.iter_mut().enumerate() {
+                let mut columns = [[table; 2]; TOGETHER];
+                for p in 0..together {
+                    let both = &table[(first[lead + p] * self.right_vectors + 2 * pair) * left..];
+                    columns[p] = [&both[..left], &both[left..][..left]];
                 }
-            }
-            for p in 0..P {
-                results[p * stride + 2 * pair..][..2]
-                    .copy_from_slice(&[sums[p][0].raw(), sums[p][1].raw()]);
+                let mut sums = [[Lanes::splat(simd, 0.0); 2]; TOGETHER];
+                for a in 0..left {
+                    for p in 0..together {
+                        let entry = Lanes::splat(simd, entries[p][a]);
+                        for i in 0..2 {
+                            sums[p][i] =
+                                entry.mul_add(Lanes::new(simd, columns[p][i][a]), sums[p][i]);
+                        }
+                    }
+                }
+                for p in 0..together {
+                    (out[0][lead + p], out[1][lead + p]) = (sums[p][0].raw(), sums[p][1].raw());
+                }
             }
         }
     }

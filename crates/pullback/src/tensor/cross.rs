@@ -1,7 +1,6 @@
 //! Cross approximation of a non-negative function known by its logarithm.
 
 use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::hash::{BuildHasherDefault, Hasher};
 use std::sync::Arc;
 
@@ -11,6 +10,7 @@ use rand::RngExt;
 
 use super::train::Core;
 use super::{Grid, TensorTrain};
+use crate::math::elementary;
 use crate::math::maxvol::maxvol;
 use crate::run::{Error, Purpose, Result, stream};
 
@@ -196,37 +196,34 @@ impl Cross {
     ) -> Result<Mat<f64>> {
         let (coordinate, nodes) = (self.order[position], &self.grid.nodes);
         let first_new = self.log_values.len();
-        let (mut places, mut points) =
-            (vec![0; right.len() * nodes.len() * left.len()], Vec::new());
-        let mut point = vec![0.0; self.order.len()];
+        let mut places = vec![0; right.len() * nodes.len() * left.len()];
+        let mut points = Vec::with_capacity(places.len() * self.order.len());
         self.known.reserve(places.len());
-        for (column, places) in right.iter().zip(places.chunks_exact_mut(nodes.len() * left.len()))
-        {
-            self.order[position + 1..]
-                .iter()
-                .for_each(|&k| point[k] = nodes[usize::from(column.nodes[k])]);
-            for (a, row) in left.iter().enumerate() {
-                self.order[..position]
-                    .iter()
-                    .for_each(|&k| point[k] = nodes[usize::from(row.nodes[k])]);
-                for (node, key) in self.keys[coordinate].iter().enumerate() {
-                    places[node * left.len() + a] = match self
-                        .known
-                        .entry(key.wrapping_add(row.key).wrapping_add(column.key))
-                    {
-                        Entry::Occupied(known) => *known.get(),
-                        Entry::Vacant(unknown) => {
-                            point[coordinate] = nodes[node];
-                            points.extend_from_slice(&point);
+        // Points with the same first coordinates come together, so that maps can share their work.
+        let (height, forward) = (nodes.len() * left.len(), self.order[0] == 0);
+        let (leading, trailing) = if forward { (left, right) } else { (right, left) };
+        let at_nodes =
+            |indices: &[u16]| indices.iter().map(|&node| nodes[usize::from(node)]).collect();
+        let endings: Vec<Vec<f64>> =
+            trailing.iter().map(|tail| at_nodes(&tail.nodes[coordinate + 1..])).collect();
+        for (i, head) in leading.iter().enumerate() {
+            let mut beginning: Vec<f64> = at_nodes(&head.nodes[..=coordinate]);
+            for (node, key) in self.keys[coordinate].iter().enumerate() {
+                beginning[coordinate] = nodes[node];
+                for (j, (tail, ending)) in trailing.iter().zip(&endings).enumerate() {
+                    let (row, column) = if forward { (i, j) } else { (j, i) };
+                    let entry = self.known.entry(key.wrapping_add(head.key).wrapping_add(tail.key));
+                    places[column * height + node * left.len() + row] =
+                        *entry.or_insert_with(|| {
+                            points.extend_from_slice(&beginning);
+                            points.extend_from_slice(ending);
                             self.log_values.push(f64::NEG_INFINITY);
-                            *unknown.insert(self.log_values.len() - 1)
-                        }
-                    };
+                            self.log_values.len() - 1
+                        });
                 }
             }
         }
         log_function(&points, &mut self.log_values[first_new..])?;
-        let height = nodes.len() * left.len();
         Ok(Mat::from_fn(height, right.len(), |row, column| {
             self.log_values[places[column * height + row]]
         }))
@@ -258,8 +255,9 @@ impl Cross {
         peaks[..known].fill(shared_peak);
         let mut scaled = Vec::with_capacity(block.nrows() * block.ncols());
         for (column, peak) in peaks.iter().enumerate() {
-            scaled.extend(block.col_as_slice(column).iter().map(|value| (value - peak).exp()));
+            scaled.extend(block.col_as_slice(column).iter().map(|value| value - peak));
         }
+        elementary::exp(&mut scaled);
 
         let solved =
             left.coefficients(MatRef::from_column_major_slice(&scaled, rank, size * columns.len()));
@@ -357,6 +355,10 @@ struct KeyHasher(u64);
 impl Hasher for KeyHasher {
     fn finish(&self) -> u64 {
         self.0
+    }
+
+    fn write_u64(&mut self, key: u64) {
+        self.0 = key;
     }
 
     fn write(&mut self, bytes: &[u8]) {

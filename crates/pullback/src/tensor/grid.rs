@@ -1,8 +1,7 @@
 //! The geometry of a basis: its elements, nodes and mass matrix.
 //!
-//! The line is treated as two mirrored *halves*, each measured by the probability w from its own
-//! end, so that both tails keep full relative precision. Element 0 of a half is the constant tail.
-//! With an odd number of elements the middle one belongs to both halves.
+//! The first and last elements are the constant tails. A position is measured by the probability
+//! from one end of the line or the other, so that both tails keep full relative precision.
 
 use std::f64::consts::PI;
 
@@ -12,11 +11,22 @@ use crate::math::normal::{from_signed_tails, to_signed_tails};
 /// The elements end this many deviations from the centre.
 const REACH: f64 = 4.0;
 
+/// An element as seen from one end of the line, in probabilities.
+#[derive(Debug, Clone, Copy)]
+pub struct Span {
+    /// From that end to the element, across it, and from it to the other end.
+    pub start: f64,
+    pub width: f64,
+    pub rest: f64,
+    /// The element's place in increasing u.
+    pub element: usize,
+}
+
 #[derive(Debug)]
 pub struct Grid {
     pub basis: Basis,
-    /// The ends of a half's elements, as probabilities that rise from 0 to at least 1/2.
-    pub(super) edges: Vec<f64>,
+    /// Every element in order from the lower end, and then in order from the upper.
+    pub(super) spans: Vec<Span>,
     /// The nodes in increasing u.
     pub nodes: Vec<f64>,
     /// The square root of each function's integral under N(0, 1).
@@ -58,7 +68,7 @@ impl Grid {
 
         let mut grid = Self {
             basis,
-            edges,
+            spans: spans(&edges, basis.num_elems() + 2),
             nodes,
             weights: Vec::new(),
             lagrange,
@@ -69,16 +79,16 @@ impl Grid {
         grid
     }
 
-    /// The number of elements in a half, its tail included.
+    /// The number of elements, the two tails included.
     #[inline(always)]
-    pub(super) fn half_len(&self) -> usize {
-        self.edges.len() - 1
+    pub(super) fn elements(&self) -> usize {
+        self.spans.len() / 2
     }
 
-    /// The global index of local node `i` of an element of the lower (0) or upper (1) half.
-    pub(super) fn node_of(&self, half: usize, element: usize, i: usize) -> usize {
-        let from_end = (element * self.basis.order() + i).saturating_sub(self.basis.order());
-        if half == 0 { from_end } else { self.basis.size() - 1 - from_end }
+    /// The global index of an element's local node `i`.
+    pub(super) fn node_of(&self, element: usize, i: usize) -> usize {
+        let order = self.basis.order();
+        (element * order + i).saturating_sub(order).min(self.basis.size() - 1)
     }
 
     /// The index of the node nearest to `u`.
@@ -91,19 +101,13 @@ impl Grid {
         let (order, size) = (self.basis.order(), self.basis.size());
         let mut band = vec![vec![0.0; order + 1]; size];
         let mut integrals = vec![0.0; size];
-        for (half, elements) in
-            [self.half_len(), self.basis.num_elems() + 2 - self.half_len()].into_iter().enumerate()
-        {
-            for element in 0..elements {
-                let width = self.edges[element + 1] - self.edges[element];
-                for (i, m) in (0..=order).flat_map(|i| (0..=order).map(move |m| (i, m))) {
-                    let (row, column) =
-                        (self.node_of(half, element, i), self.node_of(half, element, m));
-                    let entry = width * self.quadrature.iter().map(|at| at[i] * at[m]).sum::<f64>();
-                    integrals[row] += entry;
-                    if row >= column {
-                        band[row][row - column] += entry;
-                    }
+        for &Span { element, width, .. } in &self.spans[..self.elements()] {
+            for (i, m) in (0..=order).flat_map(|i| (0..=order).map(move |m| (i, m))) {
+                let (row, column) = (self.node_of(element, i), self.node_of(element, m));
+                let entry = width * self.quadrature.iter().map(|at| at[i] * at[m]).sum::<f64>();
+                integrals[row] += entry;
+                if row >= column {
+                    band[row][row - column] += entry;
                 }
             }
         }
@@ -141,6 +145,18 @@ impl Grid {
     }
 }
 
+fn spans(half_edges: &[f64], count: usize) -> Vec<Span> {
+    let edge = |i: usize| half_edges.get(i).copied().unwrap_or_else(|| 1.0 - half_edges[count - i]);
+    let span = |step: usize, element| {
+        let outer = step.min(count - 1 - step);
+        let width = half_edges[outer + 1] - half_edges[outer];
+        Span { start: edge(step), width, rest: edge(count - 1 - step), element }
+    };
+    let from_upper = (0..count).map(|step| span(step, count - 1 - step));
+    (0..count).map(|step| span(step, step)).chain(from_upper).collect()
+}
+
+/// The ends of the lower elements, as probabilities that rise from 0 to at least 1/2.
 fn half_edges(num_elems: usize) -> Vec<f64> {
     let spread: f64 = crate::tune("SPREAD", 2.5);
     let mut outermost = [REACH / spread];

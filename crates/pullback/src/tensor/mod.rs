@@ -6,6 +6,10 @@ mod cross;
 mod element;
 mod grid;
 mod rosenblatt;
+mod roster;
+mod stages;
+#[cfg(test)]
+mod tests;
 mod train;
 
 pub use basis::Basis;

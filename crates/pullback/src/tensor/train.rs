@@ -11,6 +11,7 @@ use super::Grid;
 pub struct Core {
     pub left: usize,
     pub right: usize,
+    size: usize,
     /// Entry (a, b) at node j is `values[(a * right + b) * size + j]`.
     pub values: Vec<f64>,
 }
@@ -26,16 +27,13 @@ impl Core {
         for (a, b) in (0..left).flat_map(|a| (0..right).map(move |b| (a, b))) {
             values.extend((0..size).map(|node| entry(a, b, node)));
         }
-        Self { left, right, values }
+        Self { left, right, size, values }
     }
 
+    /// Entry (a, b) at every node.
     #[inline]
-    pub fn at(&self, a: usize, b: usize, node: usize) -> f64 {
-        self.values[(a * self.right + b) * self.size() + node]
-    }
-
-    fn size(&self) -> usize {
-        self.values.len() / (self.left * self.right)
+    pub fn function(&self, a: usize, b: usize) -> &[f64] {
+        &self.values[(a * self.right + b) * self.size..][..self.size]
     }
 }
 
@@ -62,7 +60,7 @@ impl TensorTrain {
     pub fn reversed(&self) -> Self {
         let size = self.grid.basis.size();
         let transpose = |core: &Core| {
-            Core::from_fn(core.right, core.left, size, |a, b, node| core.at(b, a, node))
+            Core::from_fn(core.right, core.left, size, |a, b, node| core.function(b, a)[node])
         };
         Self { grid: self.grid.clone(), cores: self.cores.iter().rev().map(transpose).collect() }
     }
@@ -89,7 +87,7 @@ impl TensorTrain {
             let mut values: Vec<f64> =
                 (0..rows.ncols()).flat_map(|a| rows.col_as_slice(a)).copied().collect();
             values.chunks_exact_mut(size).for_each(|function| self.grid.to_nodal(function));
-            *core = Core { left: rows.ncols(), right: carried.nrows(), values };
+            *core = Core { left: rows.ncols(), right: carried.nrows(), size, values };
             carried = factors.thin_R()
                 * faer::Scale(factors.thin_R().norm_max().max(f64::MIN_POSITIVE).recip());
         }
