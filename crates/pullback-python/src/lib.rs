@@ -9,14 +9,22 @@ mod arguments;
 mod array;
 mod basis;
 mod build_report;
+mod diagnostics;
 mod dirt;
 mod error;
+mod estimator;
+mod function;
+mod importance;
 mod job;
 mod law;
 mod map;
+mod mcmc_result;
 mod model;
+mod outcome;
+mod pcn;
 mod prior;
 mod scipy;
+mod summary;
 
 #[pymodule]
 fn _pullback(module: &Bound<'_, PyModule>) -> PyResult<()> {
@@ -28,6 +36,16 @@ fn _pullback(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<build_report::PyBuildReport>()?;
     module.add_class::<build_report::PyLayerReport>()?;
     module.add_class::<dirt::PyDirt>()?;
+    module.add_class::<summary::PySummary>()?;
+    module.add_class::<estimator::PySampleEstimator>()?;
+    module.add_class::<mcmc_result::PyMCMCResult>()?;
+    module.add_class::<importance::PyImportanceResult>()?;
+    module.add_function(wrap_pyfunction!(pcn::run_irt_pcn, module)?)?;
+    module.add_function(wrap_pyfunction!(importance::run_importance_sampling, module)?)?;
+    module.add_function(wrap_pyfunction!(diagnostics::ess, module)?)?;
+    module.add_function(wrap_pyfunction!(diagnostics::rhat, module)?)?;
+    module.add_function(wrap_pyfunction!(diagnostics::mpsrf, module)?)?;
+    module.add_function(wrap_pyfunction!(diagnostics::pareto_k, module)?)?;
     law::add_classes(module)?;
     module.add_class::<prior::PyPrior>()?;
     module.add_class::<prior::PyGaussian>()?;

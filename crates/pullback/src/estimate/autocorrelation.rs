@@ -4,8 +4,13 @@ use std::cell::LazyCell;
 
 use realfft::RealFftPlanner;
 
+use super::Draws;
+use super::diagnostics::split_count;
+
 /// Up to this lag, dot products are cheaper than a transform. Most good chains need no more.
 const DIRECT_LAGS: usize = 32;
+/// Wolff's S: how much slower than the integrated time the slowest mode is taken to be.
+const WOLFF_RATIO: f64 = 1.5;
 
 /// Chains of equal length, each centred on its own mean.
 pub(super) struct Centred<'a> {
@@ -44,12 +49,7 @@ impl<'a> Centred<'a> {
     /// τ = −1 + 2 Σ Pₖ, where Pₖ = ρ₂ₖ + ρ₂ₖ₊₁ is cut off at its first negative term and made to
     /// decrease (Geyer 1992). The correlations ρ pool the chains as in Vehtari et al. (2021).
     pub fn time(&self) -> f64 {
-        let count = self.values.len() as f64;
-        let all_lags = LazyCell::new(|| self.all_lag_sums());
-        let correlation = |lag: usize| {
-            let sum = if lag < DIRECT_LAGS { self.lag_sum(lag) } else { all_lags[lag] };
-            1.0 - (self.within - sum / count) / self.pooled
-        };
+        let correlation = self.correlations();
         let (mut even, mut pair) = (1.0, 1.0 + correlation(1));
         let (mut sum, mut smallest) = (0.0, f64::INFINITY);
         for lag in (2..self.len - 2).step_by(2) {
@@ -62,8 +62,42 @@ impl<'a> Centred<'a> {
             pair = even + correlation(lag + 1);
         }
         // Ending on half of the next even lag steadies the estimate for antithetic chains.
-        let value = 2.0 * sum - 1.0 + if pair < 0.0 { even.max(0.0) } else { even };
-        if value.is_nan() { f64::INFINITY } else { value.max(shortest_time(count)) }
+        self.plausible(2.0 * sum - 1.0 + if pair < 0.0 { even.max(0.0) } else { even })
+    }
+
+    /// τ = 1 + 2 Σ ρₜ up to the first window W at which the truncation error exp(−W / T) falls below
+    /// the statistical error T / √(W N), for the decay time T that the sum implies (Wolff 2004).
+    ///
+    /// T is found from |ρ|, since an antithetic chain would otherwise close the window at once.
+    pub fn wolff_time(&self) -> f64 {
+        let (correlation, count) = (self.correlations(), self.values.len() as f64);
+        let (mut sum, mut envelope, mut window) = (1.0, 1.0, 0.0);
+        for term in (1..self.len).map(correlation) {
+            (sum, envelope, window) = (sum + 2.0 * term, envelope + 2.0 * term.abs(), window + 1.0);
+            let decay = WOLFF_RATIO / f64::ln((envelope + 1.0) / (envelope - 1.0));
+            if (-window / decay).exp() <= decay / f64::sqrt(window * count) {
+                break;
+            }
+        }
+        // Subtracting the sample mean lowered every term.
+        self.plausible(sum * (1.0 + (2.0 * window + 1.0) / count))
+    }
+
+    fn plausible(&self, time: f64) -> f64 {
+        if time.is_nan() {
+            f64::INFINITY
+        } else {
+            time.max(shortest_time(self.values.len() as f64))
+        }
+    }
+
+    /// ρ as a function of the lag.
+    fn correlations(&self) -> impl Fn(usize) -> f64 {
+        let all_lags = LazyCell::new(|| self.all_lag_sums());
+        move |lag| {
+            let sum = if lag < DIRECT_LAGS { self.lag_sum(lag) } else { all_lags[lag] };
+            1.0 - (self.within - sum / self.values.len() as f64) / self.pooled
+        }
     }
 
     fn lag_sum(&self, lag: usize) -> f64 {
@@ -95,8 +129,14 @@ impl<'a> Centred<'a> {
 }
 
 /// Below 1 / log₁₀ N, an estimated time is mostly noise and may even be negative.
-pub(super) fn shortest_time(count: f64) -> f64 {
+fn shortest_time(count: f64) -> f64 {
     count.log10().recip()
+}
+
+/// The effective sample size that goes with the shortest time.
+pub(super) fn largest_ess(draws: &Draws) -> f64 {
+    let count = split_count(draws).max(2) as f64;
+    count / shortest_time(count)
 }
 
 /// The smallest 2ᵃ 3ᵇ with b ≤ 3 and a ≥ 1 that is at least `least`.

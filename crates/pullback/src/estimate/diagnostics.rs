@@ -1,9 +1,12 @@
 //! Effective sample sizes and R-hat.
 
 use super::Draws;
-use super::autocorrelation::{Centred, shortest_time};
-use super::estimator::sorted_quantile;
+use super::autocorrelation::{Centred, largest_ess};
+use super::moments::Cloud;
+use super::multivariate::{batch_len, batch_means, multivariate_ess};
+use super::quantiles::sorted_quantile;
 use super::ranks::{Scores, fold, sort_with_positions};
+use crate::run::Result;
 
 /// Half of a shorter chain has too few lags to show any correlation.
 const MIN_CHAIN_LEN: usize = 10;
@@ -52,75 +55,191 @@ impl Diagnostics {
     }
 }
 
+/// A way to estimate the effective sample size of Markov chains.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum EssMethod {
+    /// That of the rank-normalised draws, which holds for the centre of any distribution.
+    Bulk,
+    /// The smaller of those of the 5% and 95% quantiles.
+    Tail,
+    /// That of the mean, by Geyer's (1992) initial monotone sequence.
+    Mean,
+    /// That of the mean, from the variance of the means of long batches.
+    Batch,
+    /// One size for the whole mean vector, by multivariate batch means (Vats, Flegal and Jones
+    /// 2019). It is 0 if the chains are too short for twice as many batches as coordinates.
+    MultiBatch,
+    /// That of the mean, with Wolff's (2004) automatic window.
+    Wolff,
+}
+
+/// What R-hat compares between the halves of the chains.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum RhatMethod {
+    /// The larger of `Bulk` and `Folded`.
+    Rank,
+    /// The rank-normalised draws, which show different locations.
+    Bulk,
+    /// The rank-normalised distances from the median, which show different scales.
+    Folded,
+    /// The draws themselves.
+    Split,
+}
+
 /// The diagnostics of each coordinate.
 pub fn diagnose(draws: &Draws) -> Vec<Diagnostics> {
-    let scores = Scores::new(draws.chain_len() / 2 * 2 * draws.chains());
-    draws.map_columns(|column| diagnose_column(&column, draws.chain_len(), &scores))
+    map_ranked(draws, Diagnostics::UNUSABLE, |mut ranked| {
+        let count = ranked.split.len() as f64;
+        let folded_rhat = ranked.folded().rhat();
+        let bulk = ranked.bulk();
+        let (rhat, ess_bulk) = (bulk.rhat().max(folded_rhat), count / bulk.time());
+        let ess_tail = ranked.ess_tail();
+        let iact = rescaled(&mut ranked.split, draws.chain_len()).time();
+        let ess_cap = largest_ess(draws);
+        Diagnostics { iact, ess_mean: count / iact, ess_bulk, ess_tail, rhat, ess_cap }
+    })
 }
 
-fn diagnose_column(column: &[f64], len: usize, scores: &Scores) -> Diagnostics {
-    let Some(split) = split_chains(column, len) else {
-        return Diagnostics::UNUSABLE;
+/// The effective sample size of each coordinate: 0 if a chain is constant or has fewer than 10
+/// draws, and at most N log₁₀ N for N draws.
+pub fn ess(draws: &Draws, method: EssMethod) -> Result<Vec<f64>> {
+    let (len, count) = (draws.chain_len(), split_count(draws) as f64);
+    let sizes = match method {
+        EssMethod::Bulk => map_ranked(draws, 0.0, |mut ranked| count / ranked.bulk().time()),
+        EssMethod::Tail => map_ranked(draws, 0.0, |mut ranked| ranked.ess_tail()),
+        EssMethod::Mean => {
+            map_split(draws, 0.0, |_, mut split| count / rescaled(&mut split, len).time())
+        }
+        EssMethod::Wolff => {
+            map_split(draws, 0.0, |_, mut split| count / rescaled(&mut split, len).wolff_time())
+        }
+        EssMethod::Batch => map_split(draws, 0.0, |column, mut split| {
+            let size = batch_len(draws.chains(), len, rescaled(&mut split, len).time());
+            let sd = |values: &[f64]| {
+                let cloud = Cloud { values, dim: 1, weights: None };
+                cloud.sd(&cloud.frame())[0]
+            };
+            let ratio = sd(column) / sd(&batch_means(column, 1, len, size));
+            column.len() as f64 / size as f64 * ratio * ratio
+        }),
+        EssMethod::MultiBatch => vec![multivariate_ess(draws)?; draws.dim()],
     };
-    let (half, count) = (len / 2, split.len() as f64);
-    let mut sorted = sort_with_positions(&split);
-    let mut series = vec![0.0; split.len()];
+    Ok(sizes.into_iter().map(|size| size.min(largest_ess(draws))).collect())
+}
 
-    scores.assign(&fold(&sorted), &mut series);
-    let folded_rhat = Centred::new(&mut series, half).rhat();
-    scores.assign(&sorted, &mut series);
-    let bulk = Centred::new(&mut series, half);
-    let (rhat, bulk_time) = (bulk.rhat().max(folded_rhat), bulk.time());
-
-    let largest = sorted[sorted.len() - 1].0;
-    if len % 2 == 1 {
-        // Splitting dropped each chain's middle draw, but quantiles are of all draws.
-        sorted.extend(column.chunks_exact(len).map(|chain| (chain[half], 0)));
-        sorted.sort_by(|a, b| a.0.total_cmp(&b.0));
-    }
-    let [lower, upper] = TAIL_LEVELS.map(|level| {
-        // Staying below the largest value keeps the indicator from being constant when it repeats.
-        let quantile = sorted_quantile(sorted.len(), |at| sorted[at].0, level);
-        let quantile = quantile.min(largest.next_down());
-        series.iter_mut().zip(&split).for_each(|(below, &x)| *below = f64::from(x <= quantile));
-        count / Centred::new(&mut series, half).time()
-    });
-
-    let iact = mean_time(split, half);
-    Diagnostics {
-        iact,
-        ess_mean: count / iact,
-        ess_bulk: count / bulk_time,
-        ess_tail: lower.min(upper),
-        rhat,
-        ess_cap: count / shortest_time(count),
+/// The R-hat of each coordinate: infinite if a chain is constant or has fewer than 10 draws.
+pub fn rhat(draws: &Draws, method: RhatMethod) -> Vec<f64> {
+    let unusable = f64::INFINITY;
+    match method {
+        RhatMethod::Rank => map_ranked(draws, unusable, |mut ranked| {
+            let folded = ranked.folded().rhat();
+            ranked.bulk().rhat().max(folded)
+        }),
+        RhatMethod::Bulk => map_ranked(draws, unusable, |mut ranked| ranked.bulk().rhat()),
+        // Two values equally far from the median have the same scale in every chain.
+        RhatMethod::Folded => map_ranked(draws, unusable, |mut ranked| {
+            Some(ranked.folded().rhat()).filter(|rhat| !rhat.is_nan()).unwrap_or(1.0)
+        }),
+        RhatMethod::Split => map_split(draws, unusable, |_, mut split| {
+            rescaled(&mut split, draws.chain_len()).rhat()
+        }),
     }
 }
 
-/// The effective sample size for the mean of a column made of chains of `len` draws.
-pub(super) fn ess_mean(column: &[f64], len: usize) -> f64 {
-    split_chains(column, len).map_or(0.0, |split| split.len() as f64 / mean_time(split, len / 2))
+/// One coordinate's split chains, and their order.
+struct Ranked<'a> {
+    column: &'a [f64],
+    len: usize,
+    scores: &'a Scores,
+    split: Vec<f64>,
+    sorted: Vec<(f64, usize)>,
+    series: Vec<f64>,
 }
 
-fn mean_time(mut split: Vec<f64>, half: usize) -> f64 {
-    // On a unit scale no square underflows.
-    let origin = split[0];
-    let scale = split.iter().fold(0.0, |most, value| f64::max(most, (value - origin).abs()));
-    split.iter_mut().for_each(|value| *value = (*value - origin) / scale);
-    Centred::new(&mut split, half).time()
+impl Ranked<'_> {
+    fn bulk(&mut self) -> Centred<'_> {
+        self.scores.assign(&self.sorted, &mut self.series);
+        Centred::new(&mut self.series, self.len / 2)
+    }
+
+    fn folded(&mut self) -> Centred<'_> {
+        self.scores.assign(&fold(&self.sorted), &mut self.series);
+        Centred::new(&mut self.series, self.len / 2)
+    }
+
+    /// It spoils the order, so it must come last.
+    fn ess_tail(&mut self) -> f64 {
+        let Self { column, len, split, sorted, series, .. } = self;
+        let (half, largest) = (*len / 2, sorted[sorted.len() - 1].0);
+        if *len % 2 == 1 {
+            // Splitting dropped each chain's middle draw, but quantiles are of all draws.
+            sorted.extend(column.chunks_exact(*len).map(|chain| (chain[half], 0)));
+            sorted.sort_by(|a, b| a.0.total_cmp(&b.0));
+        }
+        let [lower, upper] = TAIL_LEVELS.map(|level| {
+            // Below the largest value, the indicator is not constant even if that value repeats.
+            let quantile = sorted_quantile(sorted.len(), |at| sorted[at].0, level);
+            let quantile = quantile.min(largest.next_down());
+            series
+                .iter_mut()
+                .zip(&*split)
+                .for_each(|(below, &x)| *below = f64::from(x <= quantile));
+            split.len() as f64 / Centred::new(series, half).time()
+        });
+        lower.min(upper)
+    }
 }
 
-/// Both halves of each chain, or `None` if no diagnostic of them could be trusted.
-fn split_chains(column: &[f64], len: usize) -> Option<Vec<f64>> {
-    if len < MIN_CHAIN_LEN || !column.iter().all(|value| value.is_finite()) {
-        return None;
-    }
-    let half = len / 2;
-    let mut split = Vec::with_capacity(column.len());
-    for chain in column.chunks_exact(len) {
-        split.extend_from_slice(&chain[..half]);
-        split.extend_from_slice(&chain[len - half..]);
-    }
-    let moves = |chain: &[f64]| chain.iter().any(|&value| value != chain[0]);
-    split.chunks_exact(2 * half).all(moves).then_some(split)
+fn map_ranked<T: Copy + Send + Sync>(
+    draws: &Draws,
+    unusable: T,
+    statistic: impl Fn(Ranked) -> T + Sync,
+) -> Vec<T> {
+    let scores = &Scores::new(split_count(draws));
+    map_split(draws, unusable, |column, split| {
+        let (sorted, series) = (sort_with_positions(&split), vec![0.0; split.len()]);
+        statistic(Ranked { column, len: draws.chain_len(), scores, split, sorted, series })
+    })
+}
+
+/// Gives `statistic` each column and both halves of its chains, unless they cannot be trusted.
+fn map_split<T: Copy + Send + Sync>(
+    draws: &Draws,
+    unusable: T,
+    statistic: impl Fn(&[f64], Vec<f64>) -> T + Sync,
+) -> Vec<T> {
+    let len = draws.chain_len();
+    draws.map_columns(|column| {
+        if !is_usable(column, len) {
+            return unusable;
+        }
+        let mut split = Vec::with_capacity(column.len());
+        column.chunks_exact(len).flat_map(halves).for_each(|half| split.extend_from_slice(half));
+        statistic(column, split)
+    })
+}
+
+fn halves(chain: &[f64]) -> [&[f64]; 2] {
+    [&chain[..chain.len() / 2], &chain[chain.len().div_ceil(2)..]]
+}
+
+/// The number of draws in the halves of the chains.
+pub(super) fn split_count(draws: &Draws) -> usize {
+    draws.chain_len() / 2 * 2 * draws.chains()
+}
+
+/// Whether chains of `len` values are long enough, finite, and all move.
+pub(super) fn is_usable(column: &[f64], len: usize) -> bool {
+    let moves = |chain: &[f64]| halves(chain).into_iter().flatten().any(|&value| value != chain[0]);
+    len >= MIN_CHAIN_LEN
+        && column.iter().fold(true, |finite, value| finite & value.is_finite())
+        && column.chunks_exact(len).all(moves)
+}
+
+/// The halves of chains of `len` draws on a unit scale, where no square underflows.
+fn rescaled(split: &mut [f64], len: usize) -> Centred<'_> {
+    let frame = Cloud { values: split, dim: 1, weights: None }.frame();
+    let (origin, factor) = (frame.origin[0], frame.unit[0].recip());
+    split.iter_mut().for_each(|value| *value = (*value - origin) * factor);
+    Centred::new(split, len / 2)
 }

@@ -4,12 +4,14 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::run::{Error, Result, for_each};
+use crate::run::{Error, Result, for_each, thread_count, zeros};
 
 /// Fewer numbers than this are not worth waking threads for.
 const WORTH_THREADS: usize = 20_000;
+/// Columns gathered in one pass, so that the cache lines it fetches are put to use.
+const COLUMNS_A_PASS: usize = 4;
 
-/// Draws in the order (chain, draw, coordinate). Estimators read them a column at a time.
+/// Draws in the order (chain, draw, coordinate).
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Draws {
     values: Vec<f64>,
@@ -34,6 +36,16 @@ impl Draws {
             return Err(Error::invalid("draws", format!("must be finite, but holds {value}")));
         }
         Ok(Self::from_run(values, chains, dim, None))
+    }
+
+    /// Names the coordinates.
+    pub fn named(self, names: Vec<String>) -> Result<Self> {
+        if names.len() != self.dim() {
+            let reason =
+                format!("has {} entries, but there are {} coordinates", names.len(), self.dim());
+            return Err(Error::invalid("names", reason));
+        }
+        Ok(Self { names, ..self })
     }
 
     /// A sampler's own draws, of which there may be none.
@@ -98,22 +110,48 @@ impl Draws {
         self.points().map(|point| point[coordinate]).collect()
     }
 
-    /// Applies `statistic` to each column, in parallel.
-    pub(super) fn map_columns<T: Send>(&self, statistic: impl Fn(Vec<f64>) -> T + Sync) -> Vec<T> {
-        let compute = |coordinate| statistic(self.column(coordinate));
+    /// The given coordinates of every draw.
+    pub(super) fn select(&self, coordinates: &[usize]) -> Result<Self> {
+        if coordinates.is_empty() || coordinates.iter().any(|&at| at >= self.dim()) {
+            let reason =
+                format!("must be one or more indices below {}, not {coordinates:?}", self.dim());
+            return Err(Error::invalid("coordinates", reason));
+        }
+        let mut values = zeros("coordinates", &[self.len(), coordinates.len()])?;
+        for (selected, point) in values.chunks_exact_mut(coordinates.len()).zip(self.points()) {
+            selected.iter_mut().zip(coordinates).for_each(|(value, &at)| *value = point[at]);
+        }
+        let names = coordinates.iter().map(|&at| self.names[at].clone()).collect();
+        Ok(Self { values, chains: self.chains, names })
+    }
+
+    /// Applies `statistic` to a copy of each column, in parallel.
+    pub(super) fn map_columns<T: Send>(
+        &self,
+        statistic: impl Fn(&mut [f64]) -> T + Sync,
+    ) -> Vec<T> {
+        let (len, width) = (self.len(), COLUMNS_A_PASS.min(self.dim().div_ceil(thread_count())));
+        let fill = |(group, slots): (usize, &mut [Option<T>])| {
+            let mut columns = vec![0.0; slots.len() * len];
+            for (row, point) in self.points().enumerate() {
+                for (column, &value) in point[group * width..][..slots.len()].iter().enumerate() {
+                    columns[column * len + row] = value;
+                }
+            }
+            for (column, slot) in slots.iter_mut().enumerate() {
+                *slot = Some(statistic(&mut columns[column * len..][..len]));
+            }
+        };
         let mut slots: Vec<Option<T>> = (0..self.dim()).map(|_| None).collect();
         if self.values.len() >= WORTH_THREADS {
             // If threads cannot be started, the slots stay empty and are filled below.
-            let _ = for_each(slots.iter_mut().enumerate(), |(coordinate, slot)| {
-                *slot = Some(compute(coordinate));
+            let _ = for_each(slots.chunks_mut(width).enumerate(), |group| {
+                fill(group);
                 Ok(())
             });
         }
-        slots
-            .into_iter()
-            .enumerate()
-            .map(|(at, slot)| slot.unwrap_or_else(|| compute(at)))
-            .collect()
+        slots.chunks_mut(width).enumerate().filter(|(_, slots)| slots[0].is_none()).for_each(fill);
+        slots.into_iter().flatten().collect()
     }
 }
 

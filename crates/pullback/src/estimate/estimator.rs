@@ -1,62 +1,84 @@
 //! Moments, quantiles and standard errors, for plain and weighted draws.
 
-use faer::linalg::matmul::matmul;
-use faer::{Accum, MatMut, MatRef, Par};
+use super::moments::{Cloud, unbiased};
+use super::quantiles::quantiles;
+use super::running::running;
+use super::{Dependence, Diagnostics, Draws, EssMethod, Running, Samples, Summary, diagnose, ess};
+use crate::run::{Error, Result};
 
-use super::Draws;
-use super::autocorrelation::sum_pairs;
-use super::diagnostics::ess_mean;
-use super::ranks::sort_with_positions;
-use crate::run::{Error, Result, zeros};
+/// The most draws that a function of them is given at once.
+const FUNCTION_BATCH: usize = 4096;
+/// Beyond this order a sample moment is all noise, and soon overflows.
+const MAX_ORDER: usize = 100;
 
-/// Draws per matrix product when a covariance is accumulated.
-const COVARIANCE_BLOCK: usize = 256;
+/// A function of a batch of points. It appends the same number of values for each point.
+pub type BatchFunction<'a> = dyn FnMut(&[f64], &mut Vec<f64>) -> Result<()> + 'a;
 
-/// Estimates from Markov chains, or from independent draws with weights.
+/// Estimates from Markov chains, or from independent draws that may have weights.
 ///
-/// Results have an entry for each coordinate. With no draws they are NaN.
+/// Results have an entry for each coordinate. With no draws they are NaN. Below, the weights wᵢ sum
+/// to 1, and are 1 / N if there are none.
 pub trait SampleEstimator {
     /// The draws.
     fn draws(&self) -> &Draws;
 
-    /// The draws' weights, which sum to 1, or `None` for Markov chains.
+    /// The draws' weights, which sum to 1, or `None` for equal ones.
     fn weights(&self) -> Option<&[f64]> {
         None
     }
 
+    /// How the draws depend on each other. Weighted draws are never Markov chains.
+    fn dependence(&self) -> Dependence {
+        if self.weights().is_some() { Dependence::Independent } else { Dependence::Markov }
+    }
+
     /// The mean.
     fn mean(&self) -> Vec<f64> {
-        let weights = Weights(self.weights());
-        self.draws().map_columns(|column| weights.mean(&column))
+        cloud(self).mean()
     }
 
     /// Σ wᵢ (xᵢ − mean)² / (1 − Σ wᵢ²), which for equal weights has the usual divisor N − 1.
     fn variance(&self) -> Vec<f64> {
-        let weights = Weights(self.weights());
-        self.draws().map_columns(|column| weights.variance(&column))
+        let concentration = cloud(self).concentration();
+        central(cloud(self), 2).into_iter().map(|moment| unbiased(moment, concentration)).collect()
+    }
+
+    /// The square root of the variance.
+    fn sd(&self) -> Vec<f64> {
+        cloud(self).sd(&cloud(self).frame())
     }
 
     /// The covariance matrix, row by row, with the same divisor as the variance.
     fn covariance(&self) -> Result<Vec<f64>> {
-        let (draws, weights, mean) = (self.draws(), Weights(self.weights()), self.mean());
-        let (dim, count) = (draws.dim(), draws.len());
-        let mut covariance = zeros("the covariance", &[dim, dim])?;
-        let mut block = Vec::new();
-        for (index, points) in draws.values().chunks(COVARIANCE_BLOCK * dim).enumerate() {
-            block.clear();
-            for (row, point) in points.chunks_exact(dim).enumerate() {
-                let root = weights.of(index * COVARIANCE_BLOCK + row, count).sqrt();
-                if root > 0.0 {
-                    block.extend(point.iter().zip(&mean).map(|(x, mean)| root * (x - mean)));
-                }
+        let cloud = cloud(self);
+        let (frame, concentration) = (cloud.frame(), cloud.concentration());
+        let mut covariance = cloud.scatter(&frame)?;
+        for (row, first) in covariance.chunks_exact_mut(cloud.dim).zip(&frame.unit) {
+            for (entry, second) in row.iter_mut().zip(&frame.unit) {
+                *entry = unbiased(*entry, concentration) * first * second;
             }
-            let rows = MatRef::from_row_major_slice(&block, block.len() / dim, dim);
-            let total = MatMut::from_column_major_slice_mut(&mut covariance, dim, dim);
-            matmul(total, Accum::Add, rows.transpose(), rows, 1.0, Par::Seq);
         }
-        let divisor = weights.divisor(count);
-        covariance.iter_mut().for_each(|entry| *entry /= divisor);
         Ok(covariance)
+    }
+
+    /// Σ wᵢ (xᵢ − mean)^`order`, with no correction for bias.
+    fn central_moment(&self, order: usize) -> Result<Vec<f64>> {
+        Ok(central(cloud(self), checked_order(order)?))
+    }
+
+    /// The central moment of `order` over the second to the power `order` / 2.
+    fn standardized_moment(&self, order: usize) -> Result<Vec<f64>> {
+        Ok(standardized(cloud(self), checked_order(order)?))
+    }
+
+    /// The third standardised moment.
+    fn skewness(&self) -> Vec<f64> {
+        standardized(cloud(self), 3)
+    }
+
+    /// The fourth standardised moment, which is 3 for a normal law.
+    fn kurtosis(&self) -> Vec<f64> {
+        standardized(cloud(self), 4)
     }
 
     /// The quantile at level `q`, interpolated as NumPy does by default.
@@ -69,8 +91,8 @@ pub trait SampleEstimator {
         if let Some(level) = levels.iter().find(|level| !(0.0..=1.0).contains(*level)) {
             return Err(Error::invalid("q", format!("must be from 0 to 1, not {level}")));
         }
-        let weights = Weights(self.weights());
-        let columns = self.draws().map_columns(|column| weights.quantiles(column, levels));
+        let weights = self.weights();
+        let columns = self.draws().map_columns(|column| quantiles(column, weights, levels));
         Ok((0..levels.len()).flat_map(|at| columns.iter().map(move |all| all[at])).collect())
     }
 
@@ -79,21 +101,110 @@ pub trait SampleEstimator {
     where
         Self: Sized,
     {
-        let (draws, weights) = (self.draws(), Weights(self.weights()));
-        let value = |(at, x)| if weights.of(at, draws.len()) > 0.0 { function(x) } else { 0.0 };
-        weights.mean(&draws.points().enumerate().map(value).collect::<Vec<_>>())
+        let cloud = cloud(self);
+        let value = |(at, x)| if cloud.weight(at) > 0.0 { function(x) } else { 0.0 };
+        let values: Vec<f64> = self.draws().points().enumerate().map(value).collect();
+        Cloud { values: &values, dim: 1, ..cloud }.mean()[0]
+    }
+
+    /// The values of `function` at the draws, as an estimator with the same weights and chains.
+    ///
+    /// `function` gets batches of points. A draw of weight zero is left out, and has the value 0.
+    fn transformed(&self, function: &mut BatchFunction) -> Result<Samples> {
+        let (cloud, dim) = (cloud(self), self.draws().dim());
+        let (mut values, mut width) = (Vec::new(), 0);
+        let (mut rows, mut points, mut found) = (Vec::new(), Vec::new(), Vec::new());
+        let mut kept = (0..cloud.len()).filter(|&row| cloud.weight(row) > 0.0).peekable();
+        while kept.peek().is_some() {
+            rows.clear();
+            rows.extend(kept.by_ref().take(FUNCTION_BATCH));
+            points.clear();
+            rows.iter().for_each(|row| points.extend_from_slice(&cloud.values[row * dim..][..dim]));
+            found.clear();
+            function(&points, &mut found)?;
+            if width == 0 {
+                width = (found.len() / rows.len()).max(1);
+                values = crate::run::zeros("function", &[cloud.len(), width])?;
+            }
+            if found.len() != rows.len() * width {
+                let reason = "must give one or more values, and equally many at every point";
+                return Err(Error::invalid("function", reason));
+            }
+            for (row, found) in rows.iter().zip(found.chunks_exact(width)) {
+                values[row * width..][..width].copy_from_slice(found);
+            }
+        }
+        let names: Vec<String> = (0..width.max(1)).map(|index| format!("f[{index}]")).collect();
+        let draws = Draws::from_run(values, self.draws().chains(), names.len(), Some(&names));
+        Ok(alike(self, draws))
+    }
+
+    /// The given coordinates alone, as an estimator with the same weights and chains.
+    fn block(&self, coordinates: &[usize]) -> Result<Samples> {
+        Ok(alike(self, self.draws().select(coordinates)?))
+    }
+
+    /// The estimate from the first `stride`, 2 `stride`, ... and lastly all draws of every chain.
+    fn running(&self, what: Running, stride: usize) -> Result<Vec<f64>> {
+        running(cloud(self), self.draws().chains(), what, stride)
+    }
+
+    /// The effective sample size. For chains it is the smaller of the bulk and tail sizes, for
+    /// independent draws 1 / Σ wᵢ², and for replicates the variance over the squared error.
+    fn ess(&self) -> Vec<f64> {
+        match self.dependence() {
+            Dependence::Markov => diagnose(self.draws()).iter().map(Diagnostics::ess).collect(),
+            Dependence::Independent => {
+                vec![cloud(self).concentration().recip(); self.draws().dim()]
+            }
+            Dependence::Replicates => {
+                let ratios = self.sd().into_iter().zip(self.standard_error());
+                ratios.map(|(sd, error)| (sd / error).powi(2).max(0.0)).collect()
+            }
+        }
     }
 
     /// The Monte Carlo standard error of the mean.
     ///
-    /// It is sd / √ESS for chains, and √(Σ wᵢ² (xᵢ − mean)² / (1 − Σ wᵢ²)) for weighted draws.
+    /// It is sd / √ESS for chains, and √(Σ wᵢ² (xᵢ − mean)² / (1 − Σ wᵢ²)) for independent draws.
     /// It is infinite where the draws say nothing about it, as for a chain that never moved.
     fn standard_error(&self) -> Vec<f64> {
-        let (weights, len) = (Weights(self.weights()), self.draws().chain_len());
-        self.draws().map_columns(|column| match weights.0 {
-            None => chain_error(weights.variance(&column), ess_mean(&column, len)),
-            Some(_) => weights.independent_error(&column),
-        })
+        let cloud = cloud(self);
+        match self.dependence() {
+            Dependence::Markov => {
+                self.standard_error_by(EssMethod::Mean).expect("these are chains")
+            }
+            Dependence::Independent => cloud.error_of_groups(&cloud.frame(), 1),
+            Dependence::Replicates => {
+                cloud.error_of_groups(&cloud.frame(), self.draws().chain_len())
+            }
+        }
+    }
+
+    /// sd / √ESS for Markov chains, with the effective sample size of `method`.
+    fn standard_error_by(&self, method: EssMethod) -> Result<Vec<f64>> {
+        if matches!(method, EssMethod::Bulk | EssMethod::Tail) {
+            let reason = "works on ranks, so it does not measure the error of a mean";
+            return Err(Error::invalid("method", reason));
+        }
+        let sizes = ess(self.markov_chains()?, method)?;
+        Ok(self.sd().into_iter().zip(sizes).map(|(sd, size)| chain_error(sd, size)).collect())
+    }
+
+    /// The draws, for a diagnostic that holds for Markov chains alone.
+    fn markov_chains(&self) -> Result<&Draws> {
+        match self.dependence() {
+            Dependence::Markov => Ok(self.draws()),
+            _ => Err(Error::invalid(
+                "draws",
+                "are weighted or independent, but this diagnostic is for Markov chains",
+            )),
+        }
+    }
+
+    /// A table of estimates and diagnostics, with any warnings under it.
+    fn summary(&self) -> Summary {
+        Summary::of(self)
     }
 }
 
@@ -103,84 +214,36 @@ impl SampleEstimator for Draws {
     }
 }
 
-/// The standard error of a mean from the variance and the effective sample size.
-pub(super) fn chain_error(variance: f64, ess: f64) -> f64 {
-    if ess > 0.0 { (variance / ess).sqrt() } else { f64::INFINITY }
+/// The standard error of a mean from the standard deviation and the effective sample size.
+pub(super) fn chain_error(sd: f64, ess: f64) -> f64 {
+    if ess > 0.0 { sd / ess.sqrt() } else { f64::INFINITY }
 }
 
-/// Weights that sum to 1; `None` stands for equal ones.
-#[derive(Clone, Copy)]
-pub(super) struct Weights<'a>(pub Option<&'a [f64]>);
-
-impl Weights<'_> {
-    fn of(self, index: usize, count: usize) -> f64 {
-        self.0.map_or(1.0 / count as f64, |weights| weights[index])
-    }
-
-    /// Σ term(wᵢ, xᵢ) over the draws of positive weight.
-    fn sum(self, column: &[f64], term: impl Fn(f64, f64) -> f64) -> f64 {
-        let equal = 1.0 / column.len() as f64;
-        match self.0 {
-            None => sum_pairs(column, column, |x, _| term(equal, x)),
-            Some(all) => sum_pairs(all, column, |w, x| if w > 0.0 { term(w, x) } else { 0.0 }),
-        }
-    }
-
-    /// 1 − Σ wᵢ², or NaN if one draw has all the weight.
-    fn divisor(self, count: usize) -> f64 {
-        let squares = self.0.map_or(1.0 / count as f64, |all| sum_pairs(all, all, |a, b| a * b));
-        if count > 0 && squares < 1.0 { 1.0 - squares } else { f64::NAN }
-    }
-
-    pub fn mean(self, column: &[f64]) -> f64 {
-        let rough = if column.is_empty() { f64::NAN } else { self.sum(column, |w, x| w * x) };
-        // A second pass removes the rounding error of a large offset.
-        if rough.is_finite() { rough + self.sum(column, |w, x| w * (x - rough)) } else { rough }
-    }
-
-    pub fn variance(self, column: &[f64]) -> f64 {
-        let mean = self.mean(column);
-        self.sum(column, |w, x| w * (x - mean).powi(2)) / self.divisor(column.len())
-    }
-
-    pub fn independent_error(self, column: &[f64]) -> f64 {
-        let mean = self.mean(column);
-        let square = self.sum(column, |w, x| (w * (x - mean)).powi(2)) / self.divisor(column.len());
-        if square.is_nan() { f64::INFINITY } else { square.sqrt() }
-    }
-
-    pub fn quantiles(self, mut column: Vec<f64>, levels: &[f64]) -> Vec<f64> {
-        if column.is_empty() {
-            return vec![f64::NAN; levels.len()];
-        }
-        let Some(weights) = self.0 else {
-            column.sort_unstable_by(f64::total_cmp);
-            let quantile = |&level| sorted_quantile(column.len(), |at| column[at], level);
-            return levels.iter().map(quantile).collect();
-        };
-        let sorted = sort_with_positions(&column);
-        let width = sum_pairs(weights, weights, |a, b| a * b);
-        // The mean of the empirical quantile function over a window of width 1 / ESS, which for
-        // equal weights is the usual interpolation (Akinshin 2023, Weighted quantile estimators).
-        let quantile = |&level: &f64| {
-            let (from, mut below) = (level * (1.0 - width), 0.0);
-            let (mut sum, mut covered) = (0.0, 0.0);
-            for &(value, position) in &sorted {
-                let overlap = (from + width).min(below + weights[position]) - from.max(below);
-                if overlap > 0.0 {
-                    (sum, covered) = (sum + overlap * value, covered + overlap);
-                }
-                below += weights[position];
-            }
-            sum / covered
-        };
-        levels.iter().map(quantile).collect()
-    }
+pub(super) fn cloud<E: SampleEstimator + ?Sized>(estimator: &E) -> Cloud<'_> {
+    let draws = estimator.draws();
+    Cloud { values: draws.values(), dim: draws.dim(), weights: estimator.weights() }
 }
 
-/// The quantile of `count` sorted values, which `value` reads.
-pub(super) fn sorted_quantile(count: usize, value: impl Fn(usize) -> f64, level: f64) -> f64 {
-    let position = level * (count - 1) as f64;
-    let (low, high) = (value(position as usize), value(position.ceil() as usize));
-    low + position.fract() * (high - low)
+fn alike<E: SampleEstimator + ?Sized>(estimator: &E, draws: Draws) -> Samples {
+    let weights = estimator.weights().map(<[f64]>::to_vec);
+    Samples { draws, weights, dependence: estimator.dependence() }
+}
+
+fn checked_order(order: usize) -> Result<i32> {
+    if (1..=MAX_ORDER).contains(&order) {
+        return Ok(order as i32);
+    }
+    Err(Error::invalid("order", format!("must be from 1 to {MAX_ORDER}, not {order}")))
+}
+
+fn central(cloud: Cloud, order: i32) -> Vec<f64> {
+    let frame = cloud.frame();
+    let moments = cloud.moment(&frame, order).into_iter().zip(&frame.unit);
+    moments.map(|(moment, unit)| (0..order).fold(moment, |moment, _| moment * unit)).collect()
+}
+
+fn standardized(cloud: Cloud, order: i32) -> Vec<f64> {
+    let frame = cloud.frame();
+    let moments = cloud.moment(&frame, order).into_iter().zip(cloud.moment(&frame, 2));
+    moments.map(|(moment, second)| moment / second.sqrt().powi(order)).collect()
 }

@@ -1,17 +1,38 @@
 //! Estimators and diagnostics for draws.
+//!
+//! ```
+//! use pullback::SampleEstimator;
+//! use pullback::estimate::{Draws, EssMethod, RhatMethod, ess, rhat};
+//! use pullback::run::{Purpose, fill_normal, stream};
+//!
+//! let mut values = vec![0.0; 4 * 1000 * 2];
+//! fill_normal(&mut stream(1, Purpose::Draws, 0), &mut values);
+//! let draws = Draws::new(values, 4, 2)?;
+//! assert!(ess(&draws, EssMethod::Wolff)?[0] > 3000.0 && rhat(&draws, RhatMethod::Rank)[1] < 1.01);
+//! println!("{}", draws.summary());
+//! # Ok::<(), pullback::Error>(())
+//! ```
 
 mod autocorrelation;
 mod diagnostics;
 mod draws;
 mod estimator;
+mod moments;
+mod multivariate;
+mod quantiles;
 mod ranks;
+mod running;
+mod samples;
 mod summary;
 mod verdict;
 mod weights;
 
-pub use diagnostics::{Diagnostics, diagnose};
+pub use diagnostics::{Diagnostics, EssMethod, RhatMethod, diagnose, ess, rhat};
 pub use draws::Draws;
-pub use estimator::SampleEstimator;
+pub use estimator::{BatchFunction, SampleEstimator};
+pub use multivariate::mpsrf;
+pub use running::Running;
+pub use samples::{Dependence, Samples};
 pub use summary::{Summary, SummaryRow};
-pub use verdict::{MIN_ESS, chain_doubts, rhat_limit, tail_doubt, weight_doubts};
+pub use verdict::{MIN_ESS, cap_note, chain_doubts, rhat_limit, tail_doubt, weight_doubts};
 pub use weights::{WeightSummary, WeightTally};

@@ -2,11 +2,11 @@
 
 use std::fmt;
 
-use super::estimator::{Weights, chain_error};
-use super::{Diagnostics, Draws};
+use super::estimator::{chain_error, cloud};
+use super::quantiles::quantiles;
+use super::{Dependence, Diagnostics, Draws, SampleEstimator, cap_note, chain_doubts, diagnose};
 
 const LEVELS: [f64; 3] = [0.05, 0.5, 0.95];
-const HEADINGS: [&str; 9] = ["", "mean", "sd", "se", "5%", "50%", "95%", "ess", "rhat"];
 
 /// The estimates for one parameter.
 #[derive(Debug, Clone, PartialEq)]
@@ -21,9 +21,9 @@ pub struct SummaryRow {
     pub standard_error: f64,
     /// The 5%, 50% and 95% quantiles.
     pub quantiles: [f64; 3],
-    /// The smaller of the bulk and tail effective sample sizes, or that of the weights.
+    /// The effective sample size; see [`SampleEstimator::ess`].
     pub ess: f64,
-    /// R-hat; weighted draws have none.
+    /// R-hat, if the draws are Markov chains.
     pub rhat: Option<f64>,
 }
 
@@ -37,29 +37,37 @@ pub struct Summary {
 }
 
 impl Summary {
+    /// The headings of the columns.
+    pub const HEADINGS: [&str; 8] = ["mean", "sd", "se", "5%", "50%", "95%", "ess", "rhat"];
+
     /// The summary of chains, given their diagnostics.
     pub fn of_chains(draws: &Draws, diagnostics: &[Diagnostics]) -> Self {
-        let mut rows = rows(draws, Weights(None));
+        let mut rows = rows(draws);
         for (row, column) in rows.iter_mut().zip(diagnostics) {
-            row.standard_error = chain_error(row.sd * row.sd, column.ess_mean);
+            row.standard_error = chain_error(row.sd, column.ess_mean);
             (row.ess, row.rhat) = (column.ess(), Some(column.rhat));
         }
-        let cap = diagnostics.iter().find(|column| column.is_capped()).map(|column| {
-            format!(
-                "note: the draws are antithetic, and effective sample sizes were capped at {:.0}",
-                column.ess_cap
-            )
-        });
-        Self { rows, notes: cap.into_iter().collect() }
+        let sizes = diagnostics.iter().flat_map(|all| [all.ess_mean, all.ess_bulk, all.ess_tail]);
+        Self {
+            rows,
+            notes: cap_note(draws, sizes).iter().map(|note| format!("note: {note}")).collect(),
+        }
     }
 
-    /// The summary of independent draws, given weights that sum to 1 and their effective size.
-    pub(crate) fn of_weighted(draws: &Draws, weights: &[f64], ess: f64) -> Self {
-        let rows = rows(draws, Weights(Some(weights)));
-        Self {
-            rows: rows.into_iter().map(|row| SummaryRow { ess, ..row }).collect(),
-            notes: vec![],
+    /// The summary of any draws. That of chains says why they have not converged, if so.
+    pub(crate) fn of<E: SampleEstimator + ?Sized>(estimator: &E) -> Self {
+        if let (Dependence::Markov, draws) = (estimator.dependence(), estimator.draws()) {
+            let diagnostics = diagnose(draws);
+            let doubts = chain_doubts(&diagnostics, draws.names());
+            return Self::of_chains(draws, &diagnostics).with_warnings(doubts);
         }
+        let mut rows = rows(estimator);
+        for ((row, error), ess) in
+            rows.iter_mut().zip(estimator.standard_error()).zip(estimator.ess())
+        {
+            (row.standard_error, row.ess) = (error, ess);
+        }
+        Self { rows, notes: Vec::new() }
     }
 
     /// Adds warnings to the notes.
@@ -67,24 +75,68 @@ impl Summary {
         self.notes.extend(warnings.into_iter().map(|warning| format!("warning: {warning}")));
         self
     }
+
+    /// Keeps the first `count` rows, and notes how many more there were.
+    pub fn truncated(mut self, count: usize) -> Self {
+        if self.rows.len() > count {
+            self.notes.insert(0, format!("... and {} more rows", self.rows.len() - count));
+            self.rows.truncate(count);
+        }
+        self
+    }
+
+    /// The table and its notes as HTML, with all text escaped.
+    pub fn to_html(&self) -> String {
+        let escape =
+            |text: &str| text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+        let mut html = String::from("<table>");
+        for (row, cells) in self.table().iter().enumerate() {
+            html += "<tr>";
+            for (column, cell) in cells.iter().enumerate() {
+                let tag = if row == 0 || column == 0 { "th" } else { "td" };
+                html += &format!("<{tag}>{}</{tag}>", escape(cell));
+            }
+            html += "</tr>";
+        }
+        html += "</table>";
+        self.notes.iter().fold(html, |html, note| html + "<p>" + &escape(note) + "</p>")
+    }
+
+    /// The headings and then each row, all with the same number of cells.
+    fn table(&self) -> Vec<Vec<String>> {
+        let mut table =
+            vec![[""].into_iter().chain(Self::HEADINGS).map(String::from).collect::<Vec<_>>()];
+        table.extend(self.rows.iter().map(SummaryRow::cells));
+        let columns = table.iter().fold(usize::MAX, |least, row| least.min(row.len()));
+        table.iter_mut().for_each(|row| row.truncate(columns));
+        table
+    }
 }
 
-/// The rows as they would be for independent draws.
-fn rows(draws: &Draws, weights: Weights) -> Vec<SummaryRow> {
-    let mut rows = draws.map_columns(|column| SummaryRow {
-        name: String::new(),
-        mean: weights.mean(&column),
-        sd: weights.variance(&column).sqrt(),
-        standard_error: weights.independent_error(&column),
-        ess: column.len() as f64,
+/// The rows, without their errors and diagnostics.
+fn rows<E: SampleEstimator + ?Sized>(estimator: &E) -> Vec<SummaryRow> {
+    let (cloud, draws) = (cloud(estimator), estimator.draws());
+    let frame = cloud.frame();
+    let quantiles = draws.map_columns(|column| quantiles(column, cloud.weights, &LEVELS));
+    let row = |(at, (sd, quantiles)): (usize, (f64, Vec<f64>))| SummaryRow {
+        name: draws.names()[at].clone(),
+        mean: frame.origin[at],
+        sd,
+        standard_error: f64::INFINITY,
+        quantiles: quantiles.try_into().expect("one for each level"),
+        ess: 0.0,
         rhat: None,
-        quantiles: weights.quantiles(column, &LEVELS).try_into().expect("one for each level"),
-    });
-    rows.iter_mut().zip(draws.names()).for_each(|(row, name)| row.name.clone_from(name));
-    rows
+    };
+    cloud.sd(&frame).into_iter().zip(quantiles).enumerate().map(row).collect()
 }
 
 impl SummaryRow {
+    /// The numbers, in the order of [`Summary::HEADINGS`].
+    pub fn values(&self) -> Vec<f64> {
+        let first = [self.mean, self.sd, self.standard_error];
+        first.into_iter().chain(self.quantiles).chain([self.ess]).chain(self.rhat).collect()
+    }
+
     fn cells(&self) -> Vec<String> {
         // Locations get four digits, or as many as it takes to show the standard error's first.
         let resolution = self.standard_error.min(self.sd / 10.0);
@@ -116,10 +168,8 @@ fn significant(value: f64, digits: i32) -> String {
 
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut table: Vec<Vec<String>> = self.rows.iter().map(SummaryRow::cells).collect();
-        let columns = table.iter().map(Vec::len).min().unwrap_or(HEADINGS.len());
-        table.insert(0, HEADINGS.map(String::from).to_vec());
-        let widths: Vec<usize> = (0..columns)
+        let table = self.table();
+        let widths: Vec<usize> = (0..table[0].len())
             .map(|at| table.iter().fold(0, |width, row| row[at].chars().count().max(width)))
             .collect();
         for (index, row) in table.iter().enumerate() {

@@ -1,6 +1,7 @@
 //! When a run may be called converged, and what to tell the user when it may not.
 
-use super::{Diagnostics, WeightSummary};
+use super::autocorrelation::largest_ess;
+use super::{Diagnostics, Draws, WeightSummary};
 
 /// The effective sample size below which a run has not converged.
 pub const MIN_ESS: f64 = 400.0;
@@ -44,6 +45,14 @@ pub fn chain_doubts(diagnostics: &[Diagnostics], names: &[String]) -> Vec<String
         ));
     }
     doubts
+}
+
+/// A note if any of these effective sample sizes of `draws` has been cut down to N log₁₀ N.
+pub fn cap_note(draws: &Draws, sizes: impl IntoIterator<Item = f64>) -> Option<String> {
+    let cap = largest_ess(draws);
+    sizes.into_iter().any(|size| size >= cap).then(|| {
+        format!("the draws are antithetic, and effective sample sizes were capped at {cap:.0}")
+    })
 }
 
 /// A warning if the weights have a heavy tail.

@@ -54,6 +54,22 @@ impl WeightTally {
         }
     }
 
+    /// The tally of all of `log_weights`. Each must be finite or −∞, and one at least finite.
+    pub fn of(log_weights: &[f64]) -> Result<Self> {
+        let mut tally = Self::new(log_weights.len());
+        for &log_weight in log_weights {
+            if log_weight.is_nan() || log_weight == f64::INFINITY {
+                let reason = format!("must be finite or -inf, but holds {log_weight}");
+                return Err(Error::invalid("log_weights", reason));
+            }
+            tally.add(log_weight);
+        }
+        if tally.sum == 0.0 {
+            return Err(Error::invalid("log_weights", "must give some draw a positive weight"));
+        }
+        Ok(tally)
+    }
+
     /// Adds a log weight, which is finite or −∞.
     #[inline]
     pub fn add(&mut self, log_weight: f64) {

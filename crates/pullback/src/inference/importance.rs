@@ -166,7 +166,7 @@ impl ImportanceResult {
 
     /// A table of weighted estimates, with the warnings under it.
     pub fn summary(&self) -> Summary {
-        Summary::of_weighted(&self.draws, &self.weights, self.ess()).with_warnings(self.warnings())
+        Summary::of(self).with_warnings(self.warnings())
     }
 
     fn doubts(&self) -> Vec<String> {
@@ -181,6 +181,10 @@ impl SampleEstimator for ImportanceResult {
 
     fn weights(&self) -> Option<&[f64]> {
         Some(&self.weights)
+    }
+
+    fn summary(&self) -> Summary {
+        self.summary()
     }
 }
 

@@ -135,6 +135,14 @@ impl SampleEstimator for MCMCResult {
     fn draws(&self) -> &Draws {
         &self.draws
     }
+
+    fn ess(&self) -> Vec<f64> {
+        self.ess()
+    }
+
+    fn summary(&self) -> Summary {
+        self.summary()
+    }
 }
 
 impl fmt::Debug for MCMCResult {

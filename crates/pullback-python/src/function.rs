@@ -1,0 +1,87 @@
+//! A Python function of the draws, whose value may be an array of any one shape.
+
+use pyo3::prelude::*;
+use pyo3::types::PyFloat;
+
+use crate::array::{self, Input, shape_text};
+use crate::error::{invalid, stop_with, to_python, wrong_type};
+
+/// It learns the shape of its values from the first call.
+pub struct PyFunction {
+    name: &'static str,
+    function: Py<PyAny>,
+    dim: usize,
+    vectorized: bool,
+    shape: Option<Vec<usize>>,
+}
+
+impl PyFunction {
+    /// Wraps the argument `name`: a function of an (n, dim) batch if `vectorized`, else of a point.
+    pub fn new(
+        name: &'static str,
+        function: &Bound<'_, PyAny>,
+        dim: usize,
+        vectorized: bool,
+    ) -> PyResult<Self> {
+        if !function.is_callable() {
+            return Err(wrong_type(name, "callable", function));
+        }
+        Ok(Self { name, function: function.clone().unbind(), dim, vectorized, shape: None })
+    }
+
+    /// The shape of the value at one point.
+    pub fn shape(&self) -> &[usize] {
+        self.shape.as_deref().unwrap_or_default()
+    }
+
+    /// Appends the values at each of `points`.
+    pub fn append(&mut self, points: &[f64], values: &mut Vec<f64>) -> pullback::Result<()> {
+        let dim = self.dim;
+        Python::attach(|py| match self.vectorized {
+            true => self.call(py, points, &[points.len() / dim, dim], values),
+            false => points.chunks_exact(dim).try_for_each(|x| self.call(py, x, &[dim], values)),
+        })
+        .map_err(stop_with)
+    }
+
+    fn call(
+        &mut self,
+        py: Python<'_>,
+        points: &[f64],
+        given: &[usize],
+        values: &mut Vec<f64>,
+    ) -> PyResult<()> {
+        py.check_signals()?;
+        let returned = self.function.bind(py).call1((array::copied(py, points, given)?,));
+        let returned = returned.map_err(|error| {
+            let (point, batch) = (points[..self.dim].to_vec(), points.len() / self.dim);
+            to_python(pullback::Error::Model { source: Box::new(error), point, batch })
+        })?;
+        if let (Some([]), [_], Ok(number)) =
+            (self.shape.as_deref(), given, returned.cast::<PyFloat>())
+        {
+            values.push(number.value());
+            return Ok(());
+        }
+        let returned = Input::returned_by(self.name, &returned)?;
+        let rows = &given[..given.len() - 1];
+        let found = || shape_text(returned.shape());
+        let reason = match returned.shape().strip_prefix(rows) {
+            None => {
+                format!("must return a row for each of {} points, not shape {}", given[0], found())
+            }
+            Some(shape) if shape.contains(&0) => {
+                format!("must return numbers, not shape {}", found())
+            }
+            Some(shape) if self.shape.get_or_insert_with(|| shape.to_vec()) != shape => {
+                let (first, later) = (shape_text(self.shape()), shape_text(shape));
+                format!("must keep to one shape at every point, but gave {first} and then {later}")
+            }
+            Some(_) => {
+                values.extend(returned.to_vec()?);
+                return Ok(());
+            }
+        };
+        Err(invalid(self.name, reason))
+    }
+}

@@ -1,0 +1,152 @@
+//! `pullback.MCMCResult`.
+
+use std::sync::{Arc, OnceLock};
+
+use pullback::MCMCResult;
+use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+
+use crate::array::{self, Array};
+use crate::estimator::{PySampleEstimator, view};
+use crate::outcome::{Outcome, reduce, restore};
+
+/// The draws of a run, in the user's coordinates, with their estimates and diagnostics.
+///
+/// Diagnostics are computed on first use. Print the result for a summary.
+#[pyclass(name = "MCMCResult", module = "pullback", extends = PySampleEstimator, frozen)]
+pub struct PyMCMCResult {
+    pub result: Arc<MCMCResult>,
+    map: OnceLock<Py<PyAny>>,
+}
+
+impl PyMCMCResult {
+    /// The Python object for `result`. To run a sampler, use [`crate::outcome::run`].
+    pub fn new(py: Python<'_>, result: MCMCResult) -> PyResult<Bound<'_, Self>> {
+        let result = Arc::new(result);
+        let base = PyClassInitializer::from(PySampleEstimator::of(&result));
+        Bound::new(py, base.add_subclass(Self { result, map: OnceLock::new() }))
+    }
+
+    /// Gives `result`, an `MCMCResult` without one, its `map`.
+    pub fn set_map(result: &Bound<'_, PyAny>, map: &Bound<'_, PyAny>) -> PyResult<()> {
+        result.cast::<Self>()?.get().map.get_or_init(|| map.clone().unbind());
+        Ok(())
+    }
+
+    fn for_each_coordinate<'py>(
+        &self,
+        py: Python<'py>,
+        diagnostic: fn(&MCMCResult) -> Vec<f64>,
+    ) -> PyResult<Array<'py>> {
+        array::moved(py, py.detach(|| diagnostic(&self.result)), &[self.result.names().len()])
+    }
+}
+
+impl Outcome for MCMCResult {
+    fn into_python(self, py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
+        PyMCMCResult::new(py, self).map(Bound::into_any)
+    }
+}
+
+#[pymethods]
+impl PyMCMCResult {
+    /// -log pi(x) at each row of `xs`, with the prior included, shape (n,).
+    #[getter]
+    fn potentials<'py>(this: &Bound<'py, Self>) -> PyResult<Array<'py>> {
+        let potentials = this.get().result.potentials();
+        // SAFETY: the result is behind an `Arc` that the frozen object holds.
+        unsafe { view(this, potentials, &[potentials.len()]) }
+    }
+
+    /// The share of steps after burn-in that were accepted.
+    #[getter]
+    fn acceptance_rate(&self) -> f64 {
+        self.result.acceptance_rate()
+    }
+
+    /// The integrated autocorrelation time of each coordinate.
+    #[getter]
+    fn iacts<'py>(&self, py: Python<'py>) -> PyResult<Array<'py>> {
+        self.for_each_coordinate(py, MCMCResult::iacts)
+    }
+
+    /// The larger of the rank-normalised and folded R-hat, for each coordinate.
+    #[getter]
+    fn rhat<'py>(&self, py: Python<'py>) -> PyResult<Array<'py>> {
+        self.for_each_coordinate(py, MCMCResult::rhat)
+    }
+
+    /// Whether R-hat is below 1.01 (a little more with many coordinates) and the effective sample
+    /// size at least 400, the weights have no heavy tail, and the map has no warnings.
+    #[getter]
+    fn converged(&self, py: Python<'_>) -> bool {
+        py.detach(|| self.result.converged())
+    }
+
+    /// Failed evaluations, then each reason why the run has not converged, and what to do.
+    #[getter]
+    fn warnings(&self, py: Python<'_>) -> Vec<String> {
+        py.detach(|| self.result.warnings())
+    }
+
+    /// Every point given to the model, starts and burn-in included.
+    #[getter]
+    fn evaluations(&self) -> u64 {
+        self.result.evaluations()
+    }
+
+    /// The seed that repeats the run.
+    #[getter]
+    fn seed(&self) -> u64 {
+        self.result.seed()
+    }
+
+    /// The logarithm of the target's integral, or None if the sampler cannot estimate it.
+    #[getter]
+    fn log_evidence(&self) -> Option<f64> {
+        self.result.log_evidence()
+    }
+
+    /// The standard error of `log_evidence`.
+    #[getter]
+    fn log_evidence_error(&self) -> Option<f64> {
+        self.result.log_evidence_error()
+    }
+
+    /// The tail shape of the candidates' weights, or None unless they were independent draws.
+    #[getter]
+    fn pareto_k(&self) -> Option<f64> {
+        self.result.pareto_k()
+    }
+
+    /// The map that the chains ran through, or None. A pickle keeps it if it can be pickled itself.
+    #[getter]
+    fn map(&self) -> Option<&Py<PyAny>> {
+        self.map.get()
+    }
+
+    fn __reduce__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
+        let py = this.py();
+        let (restore, (state,)) = reduce(this, &*this.get().result)?;
+        // A map that cannot be pickled must not cost the user the draws.
+        let map = match py.import("pickle")?.call_method1("dumps", (this.get().map(),)) {
+            Err(error) if error.is_instance_of::<pyo3::exceptions::PyException>(py) => None,
+            pickled => Some(pickled?),
+        };
+        Ok((restore, (state, map)).into_pyobject(py)?.into_any())
+    }
+
+    #[staticmethod]
+    #[pyo3(signature = (state, map = None))]
+    fn _restore<'py>(
+        py: Python<'py>,
+        state: &[u8],
+        map: Option<&Bound<'py, PyBytes>>,
+    ) -> PyResult<Bound<'py, Self>> {
+        let result = Self::new(py, restore(state)?)?;
+        if let Some(map) = map {
+            Self::set_map(&result, &py.import("pickle")?.call_method1("loads", (map,))?)?;
+        }
+        Ok(result)
+    }
+}

@@ -1,0 +1,76 @@
+//! `pullback.run_irt_pcn`.
+
+use pullback::{MCMCResult, OnError, PcnOptions, Subset};
+use pyo3::prelude::*;
+
+use crate::arguments::{self, count, optional, real};
+use crate::array::Input;
+use crate::map::PyMap;
+use crate::mcmc_result::PyMCMCResult;
+use crate::model::PyModel;
+use crate::outcome;
+
+/// Takes `n` draws for each chain from exp(-potential), exactly, however rough the map is.
+///
+/// It runs pCN on the target pulled back through `dirt`, which is any Map: the proposal is
+/// r' = (2 - dt) / (2 + dt) r + 2 sqrt(2 dt) / (2 + dt) xi with xi ~ N(0, I). At dt = 2 proposals
+/// are independent, go to `potential` in large batches, and also give the evidence. Below 2 they
+/// stay near the present point, and above 2 they are antithetic.
+///
+/// `potential` is the whole negative log posterior: it takes an (m, d) array and returns m values.
+/// `r0` is the start in reference coordinates, of shape (k,), (1, k) or (chains, k); by default the
+/// reference mean. With k < d the chains sample the first or last k variables, as `subset` says,
+/// and `potential` is that marginal's.
+///
+/// `on_error="reject"` takes a point where `potential` raises to have zero density. Otherwise the
+/// exception reaches you, with the draws so far as its `partial_result`. Any reason to doubt the
+/// result is issued as a `PullbackWarning`.
+#[pyfunction]
+#[pyo3(
+    signature = (
+        potential, dirt, n, dt = 2.0, r0 = None, subset = Subset::First, verbose = true, *,
+        chains = 1, on_error = OnError::Raise, seed = None, threads = None
+    ),
+    text_signature = "(potential, dirt, n, dt=2.0, r0=None, subset='first', verbose=True, *, \
+        chains=1, on_error='raise', seed=None, threads=None)"
+)]
+#[expect(clippy::too_many_arguments, reason = "they are Python's keyword arguments")]
+pub fn run_irt_pcn<'py>(
+    potential: &Bound<'py, PyAny>,
+    dirt: &Bound<'py, PyAny>,
+    n: &Bound<'py, PyAny>,
+    #[pyo3(from_py_with = time_step)] dt: f64,
+    r0: Option<&Bound<'py, PyAny>>,
+    #[pyo3(from_py_with = arguments::subset)] subset: Subset,
+    #[pyo3(from_py_with = Bound::is_truthy)] verbose: bool,
+    #[pyo3(from_py_with = chain_count)] chains: usize,
+    #[pyo3(from_py_with = arguments::on_error)] on_error: OnError,
+    #[pyo3(from_py_with = arguments::seed)] seed: Option<u64>,
+    #[pyo3(from_py_with = arguments::threads)] threads: Option<usize>,
+) -> PyResult<Bound<'py, PyAny>> {
+    let (potential, map) = (PyModel::potential(potential)?, PyMap::from_argument("dirt", dirt)?);
+    let (n, r0) = (count("n", n)?, optional("r0", r0, rows)?);
+    let options = PcnOptions { dt, r0, subset, seed, chains, on_error };
+    let result = outcome::run(dirt.py(), threads, verbose, MCMCResult::warnings, |monitor| {
+        pullback::run_irt_pcn(&potential, &*map, n, &options, monitor)
+    })?;
+    PyMCMCResult::set_map(&result, dirt)?;
+    Ok(result)
+}
+
+fn time_step(value: &Bound<'_, PyAny>) -> PyResult<f64> {
+    real("dt", value)
+}
+
+fn chain_count(value: &Bound<'_, PyAny>) -> PyResult<usize> {
+    count("chains", value)
+}
+
+/// Starting points: one of shape (k,), or a row for each chain.
+pub fn rows(name: &'static str, value: &Bound<'_, PyAny>) -> PyResult<Vec<Vec<f64>>> {
+    let input = Input::new(name, value)?;
+    match *input.shape() {
+        [k] | [_, k] if k > 0 => Ok(input.to_vec()?.chunks(k).map(<[f64]>::to_vec).collect()),
+        _ => Err(input.wrong_shape("(k,), (1, k) or (chains, k)")),
+    }
+}
