@@ -22,7 +22,7 @@ pub use inference::{
 };
 pub use map::{Map, Subset};
 pub use mcmc::{MCMCResult, Stopped};
-pub use model::{Batched, InferenceProblem, Model, OnError, SamplingProblem};
+pub use model::{Batched, InferenceProblem, Model, OnError, SamplingProblem, WithGradient};
 pub use run::{Error, Monitor, Progress, Result, Silent, with_threads};
 pub use tensor::Basis;
 

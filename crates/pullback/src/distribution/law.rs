@@ -9,7 +9,8 @@ use super::CustomLaw;
 use super::family::{Family, Frame, finite, positive};
 use super::shape::{SMALLEST_TAIL, Shape, nearer_tail, uniform_quantile};
 use super::table::Table;
-use crate::math::normal::{from_signed_tails, to_signed_tails};
+use crate::map::differences;
+use crate::math::normal::{self, from_signed_tails, to_signed_tails};
 use crate::run::{Error, Result};
 
 /// The forward map keeps log densities below this size, so that their sums are finite too.
@@ -164,6 +165,28 @@ impl Law {
         }
         self.finish_inverse(&mut value)?;
         Ok(value[0])
+    }
+
+    /// The derivative of the log density at a point inside the support.
+    #[inline]
+    pub(super) fn log_density_slope(&self, x: f64) -> Result<f64> {
+        let mut slope = [self.shape.log_slope(&self.frame, x) * self.inverse_scale];
+        if self.is_custom() {
+            differences::add_gradient(&[x], &mut slope, |xs, values| {
+                values.copy_from_slice(xs);
+                self.custom_log_densities(values)
+            })?;
+        }
+        Ok(slope[0])
+    }
+
+    /// dx/dr, at x = `forward(r)`.
+    #[inline]
+    pub(super) fn forward_slope(&self, r: f64, x: f64) -> Result<f64> {
+        match self.shape {
+            Shape::Normal => Ok(self.frame.scale),
+            _ => Ok((normal::log_density(&[r]) - self.log_density(x)?).exp()),
+        }
     }
 
     fn of(family: Family) -> Result<Self> {

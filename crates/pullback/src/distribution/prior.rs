@@ -160,6 +160,28 @@ impl Map for Prior {
         Ok(())
     }
 
+    fn pull_back_gradients(&self, rs: &[f64], xs: &[f64], gradients: &mut [f64]) -> Result<()> {
+        for (at, (slope, law)) in gradients.iter_mut().zip(self.laws.iter().cycle()).enumerate() {
+            *slope *= law.forward_slope(rs[at], xs[at])?;
+        }
+        Ok(())
+    }
+
+    fn add_log_det_gradients(&self, rs: &[f64], xs: &[f64], gradients: &mut [f64]) -> Result<()> {
+        for (at, (slope, law)) in gradients.iter_mut().zip(self.laws.iter().cycle()).enumerate() {
+            *slope -=
+                rs[at] + law.log_density_slope(xs[at])? * law.forward_slope(rs[at], xs[at])?;
+        }
+        Ok(())
+    }
+
+    fn add_log_density_gradients(&self, points: &[f64], gradients: &mut [f64]) -> Result<()> {
+        for ((slope, &x), law) in gradients.iter_mut().zip(points).zip(self.laws.iter().cycle()) {
+            *slope += law.log_density_slope(x)?;
+        }
+        Ok(())
+    }
+
     fn marginal(&self, subset: Subset, k: usize) -> Result<Arc<dyn Map>> {
         check_marginal_size(k, self.dim())?;
         let kept = match subset {

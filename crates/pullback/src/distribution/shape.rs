@@ -120,6 +120,26 @@ impl Shape {
         }
     }
 
+    /// The derivative of [`Self::log_kernel`] with respect to z, inside the support.
+    pub fn log_slope(&self, frame: &Frame, x: f64) -> f64 {
+        let z = (x - frame.loc) / frame.scale;
+        match *self {
+            Self::Normal => -z,
+            Self::Uniform | Self::Custom(_) => 0.0,
+            Self::Truncated(ref truncated) => truncated.log_slope(z),
+            Self::LogUniform { .. } => -z.recip(),
+            Self::LogNormal { mu, sigma } => -(1.0 + (z.ln() - mu) / (sigma * sigma)) / z,
+            Self::Gamma(shape) => (shape - 1.0) / z - 1.0,
+            Self::InverseGamma(shape) => (z.recip() - shape - 1.0) / z,
+            Self::Beta { alpha, beta, .. } => {
+                (alpha - 1.0) / z - (beta - 1.0) * frame.scale / (frame.upper - x)
+            }
+            Self::Exponential | Self::Laplace => -z.signum(),
+            Self::Student(df) => -(df + 1.0) / (df / z + z),
+            Self::HalfCauchy => -2.0 / (z.recip() + z),
+        }
+    }
+
     /// The point x whose probability is Φ(r), given also `tail` = Φ(−|r|). It may overflow.
     pub fn quantile(&self, frame: &Frame, r: f64, tail: f64) -> f64 {
         let (low, held) = (r < 0.0, tail.max(SMALLEST_TAIL));

@@ -69,6 +69,10 @@ impl Truncated {
         -z * (self.mode + 0.5 * z)
     }
 
+    pub fn log_slope(&self, z: f64) -> f64 {
+        -(self.mode + z)
+    }
+
     /// The log probability of lying beyond x: below it for side 0, above it for side 1.
     fn log_probability(&self, frame: &Frame, side: usize, x: f64) -> f64 {
         let z = (x - frame.loc) / frame.scale;

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Direction, Map, Subset, check_marginal_size};
 use crate::math::normal;
 use crate::math::triangular::Triangular;
-use crate::run::{Error, Result, zeros};
+use crate::run::{Error, Result, with_scratch, zeros};
 
 /// The asymmetry allowed, relative to √(AᵢᵢAⱼⱼ). It admits a matrix computed in single precision.
 const SYMMETRY_TOLERANCE: f64 = 1e-6;
@@ -171,6 +171,25 @@ impl Map for Affine {
 
     fn inverse(&self, points: &mut [f64], log_densities: Option<&mut [f64]>) -> Result<()> {
         self.apply(Direction::Inverse, points, log_densities);
+        Ok(())
+    }
+
+    fn pull_back_gradients(&self, _: &[f64], _: &[f64], gradients: &mut [f64]) -> Result<()> {
+        gradients.chunks_exact_mut(self.dim()).for_each(|g| self.factor.multiply_transposed(g));
+        Ok(())
+    }
+
+    fn add_log_det_gradients(&self, _: &[f64], _: &[f64], _: &mut [f64]) -> Result<()> {
+        Ok(())
+    }
+
+    fn add_log_density_gradients(&self, points: &[f64], gradients: &mut [f64]) -> Result<()> {
+        with_scratch(points.len(), |pulls| {
+            pulls.copy_from_slice(points);
+            self.factor.subtract_solve(&self.mean, pulls);
+            pulls.chunks_exact_mut(self.dim()).for_each(|r| self.factor.solve_transposed(r));
+            gradients.iter_mut().zip(pulls).for_each(|(slope, pull)| *slope -= *pull);
+        });
         Ok(())
     }
 

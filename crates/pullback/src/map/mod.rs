@@ -3,6 +3,7 @@
 mod affine;
 mod batch;
 mod composition;
+pub(crate) mod differences;
 mod layers;
 mod tails;
 mod train_layer;

@@ -3,7 +3,8 @@
 use std::fmt::Debug;
 use std::sync::Arc;
 
-use super::{Direction, apply};
+use super::{Direction, apply, differences};
+use crate::math::normal;
 use crate::run::{Error, Purpose, Result, Silent, fill_normal, stream, zeros};
 
 /// Which end of the variables a marginal keeps.
@@ -47,6 +48,59 @@ pub trait Map: Debug + Send + Sync {
     /// Writes log p(x) for each point. A map overrides it if that is cheaper than inverting.
     fn log_densities(&self, points: &[f64], log_densities: &mut [f64]) -> Result<()> {
         self.inverse(&mut points.to_vec(), Some(log_densities))
+    }
+
+    /// The vector-Jacobian product: replaces each gradient g by ∇T(r)ᵀ g. `points` holds T(r).
+    ///
+    /// This and the two other derivatives default to differences of the map, at 2d points each.
+    fn pull_back_gradients(
+        &self,
+        references: &[f64],
+        _points: &[f64],
+        gradients: &mut [f64],
+    ) -> Result<()> {
+        let dim = self.dim();
+        for (r, gradient) in references.chunks_exact(dim).zip(gradients.chunks_exact_mut(dim)) {
+            let weights = gradient.to_vec();
+            gradient.fill(0.0);
+            differences::add_gradient(r, gradient, |probes, values| {
+                self.forward(probes, None)?;
+                for (value, x) in values.iter_mut().zip(probes.chunks_exact(dim)) {
+                    *value = x.iter().zip(&weights).map(|(x, weight)| x * weight).sum();
+                }
+                Ok(())
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Adds the gradient of log |det ∇T(r)| to each gradient. `points` holds T(r).
+    fn add_log_det_gradients(
+        &self,
+        references: &[f64],
+        _points: &[f64],
+        gradients: &mut [f64],
+    ) -> Result<()> {
+        let dim = self.dim();
+        for (r, gradient) in references.chunks_exact(dim).zip(gradients.chunks_exact_mut(dim)) {
+            differences::add_gradient(r, gradient, |probes, values| {
+                self.forward(&mut probes.to_vec(), Some(values))?;
+                for (value, r) in values.iter_mut().zip(probes.chunks_exact(dim)) {
+                    *value = normal::log_density(r) - *value;
+                }
+                Ok(())
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Adds the gradient of log p(x) to each gradient.
+    fn add_log_density_gradients(&self, points: &[f64], gradients: &mut [f64]) -> Result<()> {
+        let dim = self.dim();
+        for (x, gradient) in points.chunks_exact(dim).zip(gradients.chunks_exact_mut(dim)) {
+            differences::add_gradient(x, gradient, |xs, values| self.log_densities(xs, values))?;
+        }
+        Ok(())
     }
 
     /// The map of the marginal of the first or last `k` variables.

@@ -87,6 +87,31 @@ impl Triangular {
         Arch::new().dispatch(Sweep::<true> { matrix: self, shift, points });
     }
 
+    /// Replaces one vector g by Lᵀ g.
+    pub(crate) fn multiply_transposed(&self, vector: &mut [f64]) {
+        for i in 0..vector.len() {
+            let weight = vector[i];
+            vector[i] *= self.diagonal[i];
+            self.add_row(i, weight, vector);
+        }
+    }
+
+    /// Replaces one vector g by L⁻ᵀ g.
+    pub(crate) fn solve_transposed(&self, vector: &mut [f64]) {
+        for i in (0..vector.len()).rev() {
+            vector[i] *= self.reciprocals[i];
+            self.add_row(i, -vector[i], vector);
+        }
+    }
+
+    /// Adds a multiple of the entries of row i that lie below the diagonal.
+    #[inline]
+    fn add_row(&self, i: usize, weight: f64, vector: &mut [f64]) {
+        if !self.is_diagonal() {
+            vector.iter_mut().zip(self.row(i)).for_each(|(sum, entry)| *sum += weight * entry);
+        }
+    }
+
     #[inline(always)]
     fn row(&self, i: usize) -> &[f64] {
         &self.rows[(i * i - i) / 2..][..i]

@@ -15,14 +15,20 @@
 
 mod driver;
 mod kernel;
+mod options;
 mod proposal;
 mod recorder;
+mod report;
 mod result;
+mod run;
 mod start;
 mod tuning;
 
-pub use driver::{ChainOptions, MultiChainMCMC, SingleChainMCMC};
+pub use driver::{MultiChainMCMC, SingleChainMCMC};
 pub use kernel::{MHKernel, MHState, Plan, Step, TransitionKernel};
+pub use options::{Callback, ChainOptions, Snapshot, StoppedBy};
 pub use proposal::{CrankNicolsonProposal, MHProposal, Proposal};
+pub use report::{KernelInfo, KernelReport, Ladder};
 pub use result::{MCMCResult, Stopped};
+pub use run::RunState;
 pub use start::Start;

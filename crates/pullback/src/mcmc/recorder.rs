@@ -1,76 +1,191 @@
-//! Collects the draws and the acceptance counts of a run.
+//! Collects the draws of a run.
 
+use super::MCMCResult;
+use crate::SampleEstimator;
 use crate::estimate::Draws;
-use crate::model::States;
-use crate::run::{Result, zeros};
+use crate::model::{Quantity, States, check_quantity_width};
+use crate::run::{Error, Result, zeros};
 
-/// Room for all draws of a run, in their final order.
-pub(super) struct Recorder {
-    dim: usize,
+/// Room for the draws of a run, in their final order.
+pub(super) struct Recorder<'a> {
+    /// The argument to blame if memory runs out.
+    name: &'static str,
+    chains: usize,
     capacity: usize,
-    values: Vec<f64>,
-    potentials: Vec<f64>,
     kept: usize,
-    /// For each chain, how many of the last `steps` steps were accepted.
-    pub moves: Vec<u64>,
-    steps: u64,
+    points: Table,
+    potentials: Table,
+    qoi: Option<&'a dyn Quantity>,
+    /// Its width is 0 until the quantity of interest has been evaluated.
+    qois: Table,
 }
 
-impl Recorder {
-    /// Blames `name` if `capacity` draws for each chain do not fit in memory.
-    pub fn new(name: &str, chains: usize, capacity: usize, dim: usize) -> Result<Self> {
-        Ok(Self {
-            dim,
-            capacity,
-            values: zeros(name, &[chains, capacity, dim])?,
-            potentials: zeros(name, &[chains, capacity])?,
-            kept: 0,
-            moves: vec![0; chains],
-            steps: 0,
-        })
+/// `capacity` rows for each chain.
+struct Table {
+    width: usize,
+    values: Vec<f64>,
+}
+
+impl Table {
+    #[inline]
+    fn row(&mut self, slot: usize) -> &mut [f64] {
+        &mut self.values[slot * self.width..][..self.width]
+    }
+}
+
+impl<'a> Recorder<'a> {
+    /// A recorder with room for `more` draws after those of `earlier`.
+    pub fn new(
+        name: &'static str,
+        chains: &States,
+        qoi: Option<&'a dyn Quantity>,
+        earlier: Option<&MCMCResult>,
+        more: usize,
+    ) -> Result<Self> {
+        let table = |width| Table { width, values: Vec::new() };
+        let (points, potentials, qois) = (table(chains.dim()), table(1), table(0));
+        let (dim, chains) = (chains.dim(), chains.len());
+        let mut recorder =
+            Self { name, chains, capacity: 0, kept: 0, points, potentials, qoi, qois };
+        if let Some(earlier) = earlier.filter(|earlier| !earlier.xs().is_empty()) {
+            let draws = earlier.draws();
+            if (draws.dim(), draws.chains()) != (dim, chains)
+                || earlier.qois().is_some() != qoi.is_some()
+            {
+                return Err(Error::invalid("earlier", "belongs to another sampler"));
+            }
+            let (kept, capacity) = (draws.chain_len(), draws.chain_len().saturating_add(more));
+            let copy = |values: &[f64], width| {
+                spread(name, values, [chains, kept, width], capacity)
+                    .map(|values| Table { width, values })
+            };
+            recorder.points = copy(draws.values(), dim)?;
+            recorder.potentials = copy(earlier.potentials(), 1)?;
+            if let Some(qois) = earlier.qois() {
+                recorder.qois = copy(qois.values(), qois.dim())?;
+            }
+            (recorder.kept, recorder.capacity) = (kept, capacity);
+        }
+        recorder.reserve(more)?;
+        Ok(recorder)
     }
 
-    /// Forgets everything so far.
+    /// The draws kept from each chain.
+    #[inline]
+    pub fn kept(&self) -> usize {
+        self.kept
+    }
+
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.kept == self.capacity
+    }
+
+    /// Forgets all draws.
     pub fn clear(&mut self) {
-        (self.kept, self.steps) = (0, 0);
-        self.moves.fill(0);
+        self.kept = 0;
     }
 
-    #[inline]
-    pub fn count(&mut self, accepted: &[bool]) {
-        self.steps += 1;
-        self.moves.iter_mut().zip(accepted).for_each(|(sum, &moved)| *sum += u64::from(moved));
+    /// Makes room for `more` draws of each chain.
+    pub fn reserve(&mut self, more: usize) -> Result<()> {
+        let capacity = self.kept.saturating_add(more);
+        if capacity > self.capacity {
+            let [points, potentials, qois] =
+                [&self.points, &self.potentials, &self.qois].map(|table| {
+                    let shape = [self.chains, self.capacity, table.width];
+                    spread(self.name, &table.values, shape, capacity)
+                });
+            (self.points.values, self.potentials.values, self.qois.values) =
+                (points?, potentials?, qois?);
+            self.capacity = capacity;
+        }
+        Ok(())
     }
 
+    /// Keeps the chains' states. There must be room.
     #[inline]
-    pub fn keep(&mut self, states: &States) {
+    pub fn keep(&mut self, states: &States) -> Result<()> {
         for (chain, densities) in states.densities().iter().enumerate() {
             let slot = chain * self.capacity + self.kept;
-            self.values[slot * self.dim..][..self.dim].copy_from_slice(states.point(chain));
-            self.potentials[slot] = densities.potential;
+            self.points.row(slot).copy_from_slice(states.point(chain));
+            self.potentials.values[slot] = densities.potential;
+        }
+        if let Some(qoi) = self.qoi {
+            self.keep_qois(qoi, states)?;
         }
         self.kept += 1;
+        Ok(())
     }
 
-    pub fn acceptance_rate(&self) -> f64 {
-        self.moves.iter().sum::<u64>() as f64 / (self.steps as f64 * self.moves.len() as f64)
+    /// Evaluates the quantity of interest for the chains that have moved since their last draw.
+    #[inline(never)]
+    fn keep_qois(&mut self, qoi: &dyn Quantity, states: &States) -> Result<()> {
+        let (mut slots, mut points, mut outputs) = (Vec::new(), Vec::new(), Vec::new());
+        for chain in 0..self.chains {
+            let (slot, width) = (chain * self.capacity + self.kept, self.qois.width);
+            if self.kept > 0 && self.points.row(slot - 1) == states.point(chain) {
+                self.qois.values.copy_within((slot - 1) * width..slot * width, slot * width);
+            } else {
+                slots.push(slot);
+                points.extend_from_slice(states.point(chain));
+            }
+        }
+        if slots.is_empty() {
+            return Ok(());
+        }
+        let dim = self.points.width;
+        qoi.evaluate(&points, dim, &mut outputs).map_err(|error| match error {
+            Error::Model { source, .. } => {
+                Error::Model { source, point: points[..dim].to_vec(), batch: slots.len() }
+            }
+            error => error,
+        })?;
+        let width = outputs.len() / slots.len();
+        if self.qois.width == 0 {
+            let values = zeros(self.name, &[self.chains, self.capacity, width])?;
+            self.qois = Table { width, values };
+        }
+        check_quantity_width(self.qois.width, width)?;
+        for (&slot, values) in slots.iter().zip(outputs.chunks_exact(width)) {
+            self.qois.row(slot).copy_from_slice(values);
+        }
+        Ok(())
     }
 
-    /// The draws kept so far and their potentials.
-    pub fn finish(self, names: Option<&[String]>) -> (Draws, Vec<f64>) {
-        let chains = self.moves.len();
-        let close_gaps = |mut values: Vec<f64>, width: usize| {
+    /// A copy of the draws of a full recorder.
+    pub fn copy_draws(&self) -> Draws {
+        Draws::from_run(self.points.values.clone(), self.chains, self.points.width, None)
+    }
+
+    /// The draws kept so far, their potentials and their quantities of interest.
+    pub fn finish(self, names: Option<&[String]>) -> (Draws, Vec<f64>, Option<Draws>) {
+        let close_gaps = |Table { width, mut values }| {
             if self.kept < self.capacity {
-                for chain in 1..chains {
+                for chain in 1..self.chains {
                     let from = chain * self.capacity * width;
                     values.copy_within(from..from + self.kept * width, chain * self.kept * width);
                 }
-                values.truncate(chains * self.kept * width);
+                values.truncate(self.chains * self.kept * width);
                 values.shrink_to_fit();
             }
             values
         };
-        let draws = Draws::from_run(close_gaps(self.values, self.dim), chains, self.dim, names);
-        (draws, close_gaps(self.potentials, 1))
+        let (dim, width) = (self.points.width, self.qois.width);
+        let qois = (width > 0).then(|| {
+            let names: Vec<String> = (0..width).map(|index| format!("qoi[{index}]")).collect();
+            Draws::from_run(close_gaps(self.qois), self.chains, width, Some(&names))
+        });
+        let draws = Draws::from_run(close_gaps(self.points), self.chains, dim, names);
+        (draws, close_gaps(self.potentials), qois)
     }
+}
+
+/// Copies `values`, of the given shape (chains, rows, width), into `capacity` rows for each chain.
+fn spread(name: &str, values: &[f64], shape: [usize; 3], capacity: usize) -> Result<Vec<f64>> {
+    let [chains, rows, width] = shape;
+    let mut spread = zeros(name, &[chains, capacity, width])?;
+    for (chain, old) in values.chunks_exact((rows * width).max(1)).enumerate() {
+        spread[chain * capacity * width..][..old.len()].copy_from_slice(old);
+    }
+    Ok(spread)
 }

@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 
+use super::{KernelReport, StoppedBy};
 use crate::estimate::{
     Diagnostics, Draws, SampleEstimator, Summary, WeightSummary, chain_doubts, diagnose, tail_doubt,
 };
@@ -18,6 +19,9 @@ use crate::run::Error;
 pub struct MCMCResult {
     pub(super) draws: Draws,
     pub(super) potentials: Vec<f64>,
+    pub(super) qois: Option<Draws>,
+    pub(super) report: KernelReport,
+    pub(super) stopped_by: StoppedBy,
     pub(super) acceptance_rate: f64,
     pub(super) unmoved_chains: usize,
     pub(super) tally: Tally,
@@ -37,6 +41,21 @@ impl MCMCResult {
     /// −log π(x) for each draw, with the prior included.
     pub fn potentials(&self) -> &[f64] {
         &self.potentials
+    }
+
+    /// The quantity of interest at each draw, if the problem has one.
+    pub fn qois(&self) -> Option<&Draws> {
+        self.qois.as_ref()
+    }
+
+    /// Acceptance rates, step sizes and the like, for the kernel and each of its parts.
+    pub fn report(&self) -> &KernelReport {
+        &self.report
+    }
+
+    /// What ended the run.
+    pub fn stopped_by(&self) -> StoppedBy {
+        self.stopped_by
     }
 
     /// The coordinates' names.
@@ -79,14 +98,15 @@ impl MCMCResult {
         self.diagnostics().iter().map(|column| column.rhat).collect()
     }
 
-    /// The logarithm of the target's integral, if the candidates were independent draws.
+    /// The logarithm of the target's integral, after tempering or independent candidates.
     pub fn log_evidence(&self) -> Option<f64> {
-        self.weights.map(|weights| weights.log_evidence)
+        self.weights.map(|weights| weights.log_evidence).or(self.report.evidence.map(|pair| pair.0))
     }
 
     /// The standard error of [`log_evidence`](Self::log_evidence).
     pub fn log_evidence_error(&self) -> Option<f64> {
-        self.weights.map(|weights| weights.log_evidence_error)
+        let of_weights = self.weights.map(|weights| weights.log_evidence_error);
+        of_weights.or(self.report.evidence.map(|pair| pair.1))
     }
 
     /// The tail shape of the candidates' weights, if they were independent draws.
@@ -110,7 +130,12 @@ impl MCMCResult {
                 self.draws.chains()
             )
         });
-        self.tally.warning().into_iter().chain(unmoved).collect()
+        self.tally
+            .warning()
+            .into_iter()
+            .chain(unmoved)
+            .chain(self.report.warnings.clone())
+            .collect()
     }
 
     /// The [`run_warnings`](Self::run_warnings), then each reason why the run has not converged.
@@ -125,6 +150,7 @@ impl MCMCResult {
 
     fn doubts(&self) -> Vec<String> {
         let mut doubts = self.map_warnings.clone();
+        doubts.extend_from_slice(&self.report.doubts);
         doubts.extend(self.weights.as_ref().and_then(tail_doubt));
         doubts.extend(chain_doubts(self.diagnostics(), self.names()));
         doubts

@@ -11,6 +11,9 @@ use crate::run::{Error, Result, for_each, thread_count};
 const WORTH_THREADS: Duration = Duration::from_micros(100);
 /// Several tasks a thread even out points of unequal cost.
 const TASKS_PER_THREAD: usize = 8;
+/// Reading the clock costs as much as a cheap batch, so this many go by between two timings.
+const UNTIMED_BATCHES: u32 = 15;
+const CHEAP_BATCH: Duration = Duration::from_micros(2);
 
 /// What to do when the model returns an error.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -68,6 +71,8 @@ pub struct Evaluator<'a> {
     on_error: OnError,
     /// Decides only whether threads are used, which changes no result.
     last_cost_per_point: Duration,
+    /// Cheap batches left before one is timed again.
+    untimed: u32,
     /// The counts so far.
     pub tally: Tally,
 }
@@ -80,6 +85,7 @@ impl<'a> Evaluator<'a> {
             returns,
             on_error,
             last_cost_per_point: WORTH_THREADS,
+            untimed: 0,
             tally: Tally::default(),
         }
     }
@@ -87,19 +93,30 @@ impl<'a> Evaluator<'a> {
     /// Writes the log density of each point. NaN becomes −∞ and is counted; +∞ is an error.
     #[inline]
     pub fn log_densities(&mut self, points: &[f64], values: &mut [f64]) -> Result<()> {
+        self.log_densities_and_gradients(points, values, &mut [])
+    }
+
+    /// The same, and the gradient of each log density unless `gradients` is empty.
+    #[inline]
+    pub fn log_densities_and_gradients(
+        &mut self,
+        points: &[f64],
+        values: &mut [f64],
+        gradients: &mut [f64],
+    ) -> Result<()> {
         self.tally.evaluations += values.len() as u64;
-        match values.len() {
+        let batch = Batch { points, values, gradients };
+        match batch.values.len() {
             0 => return Ok(()),
-            count if count > 1 && self.model.is_concurrent() => {
-                self.call_on_threads(points, values)?
-            }
+            count if count > 1 && self.model.is_concurrent() => self.call_on_threads(batch)?,
             count if count > 1 && self.model.is_pointwise() => {
-                call_singly(self.model, self.on_error, points, values)?
+                call_singly(self.model, self.on_error, batch)?
             }
-            _ => self.tally.evaluations += call(self.model, self.on_error, points, values)?,
+            _ => self.tally.evaluations += call(self.model, self.on_error, batch)?,
         }
         if self.returns == Returns::Potential {
             values.iter_mut().for_each(|value| *value = -*value);
+            gradients.iter_mut().for_each(|slope| *slope = -*slope);
         }
         if values.iter().fold(true, |usable, &value| usable & (value < f64::INFINITY)) {
             return Ok(());
@@ -107,19 +124,20 @@ impl<'a> Evaluator<'a> {
         self.settle_unusable(points, values)
     }
 
-    fn call_on_threads(&mut self, points: &[f64], values: &mut [f64]) -> Result<()> {
-        let count = values.len();
-        let expected = self.last_cost_per_point.as_secs_f64() * count as f64;
-        let threads = if expected < WORTH_THREADS.as_secs_f64() { 1 } else { thread_count() };
+    fn call_on_threads(&mut self, batch: Batch) -> Result<()> {
+        let (model, on_error, count) = (self.model, self.on_error, batch.values.len());
+        let expected = self.last_cost_per_point.saturating_mul(count as u32);
+        if expected < CHEAP_BATCH && self.untimed > 0 {
+            self.untimed -= 1;
+            return call_singly(model, on_error, batch);
+        }
+        let threads = if expected < WORTH_THREADS { 1 } else { thread_count() };
         let task_points =
             if threads == 1 { count } else { count.div_ceil(threads * TASKS_PER_THREAD) };
-        let (model, on_error, dim) = (self.model, self.on_error, points.len() / count);
         let start = Instant::now();
-        for_each(
-            points.chunks(task_points * dim).zip(values.chunks_mut(task_points)),
-            |(points, values)| call_singly(model, on_error, points, values),
-        )?;
+        for_each(batch.split(task_points), |task| call_singly(model, on_error, task))?;
         self.last_cost_per_point = start.elapsed().div_f64(count as f64 / threads as f64);
+        self.untimed = UNTIMED_BATCHES;
         Ok(())
     }
 
@@ -144,48 +162,61 @@ impl<'a> Evaluator<'a> {
     }
 }
 
+/// Points and room for the model's answers. `gradients` is empty if they are not wanted.
+struct Batch<'b> {
+    points: &'b [f64],
+    values: &'b mut [f64],
+    gradients: &'b mut [f64],
+}
+
+impl<'b> Batch<'b> {
+    /// Batches of at most `size` points.
+    #[inline]
+    fn split(self, size: usize) -> impl Iterator<Item = Batch<'b>> {
+        let len = size * (self.points.len() / self.values.len());
+        let mut gradients = self.gradients.chunks_mut(len);
+        self.points.chunks(len).zip(self.values.chunks_mut(size)).map(move |(points, values)| {
+            Batch { points, values, gradients: gradients.next().unwrap_or_default() }
+        })
+    }
+}
+
 /// Calls the model, and returns how many points had to be given to it again.
 #[inline]
-fn call(model: &dyn Model, on_error: OnError, points: &[f64], values: &mut [f64]) -> Result<u64> {
-    match model.evaluate(points, values) {
+fn call(model: &dyn Model, on_error: OnError, batch: Batch) -> Result<u64> {
+    let outcome = if batch.gradients.is_empty() {
+        model.evaluate(batch.points, batch.values)
+    } else {
+        model.evaluate_with_gradient(batch.points, batch.values, batch.gradients)
+    };
+    match outcome {
         Ok(()) => Ok(0),
-        Err(error) => recover(error, model, on_error, points, values),
+        Err(error) => recover(error, model, on_error, batch),
     }
 }
 
 /// One point a call: a failure then names its point, however the batch was split.
-fn call_singly(
-    model: &dyn Model,
-    on_error: OnError,
-    points: &[f64],
-    values: &mut [f64],
-) -> Result<()> {
-    let mut calls = points.chunks_exact(points.len() / values.len()).zip(values.chunks_mut(1));
-    calls.try_for_each(|(point, value)| call(model, on_error, point, value).map(drop))
+fn call_singly(model: &dyn Model, on_error: OnError, batch: Batch) -> Result<()> {
+    batch.split(1).try_for_each(|single| call(model, on_error, single).map(drop))
 }
 
 #[cold]
-fn recover(
-    error: Error,
-    model: &dyn Model,
-    on_error: OnError,
-    points: &[f64],
-    values: &mut [f64],
-) -> Result<u64> {
+fn recover(error: Error, model: &dyn Model, on_error: OnError, batch: Batch) -> Result<u64> {
     let Error::Model { source, .. } = error else {
         return Err(error);
     };
-    let (batch, dim) = (values.len(), points.len() / values.len());
+    let count = batch.values.len();
     if on_error == OnError::Raise {
-        return Err(Error::Model { source, point: points[..dim].to_vec(), batch });
+        let point = batch.points[..batch.points.len() / count].to_vec();
+        return Err(Error::Model { source, point, batch: count });
     }
-    if batch == 1 {
-        values[0] = f64::NAN;
+    if count == 1 {
+        batch.values[0] = f64::NAN;
         return Ok(0);
     }
     // One bad point must not condemn its batch. Singly, no point is tried more than twice.
-    call_singly(model, on_error, points, values)?;
-    Ok(batch as u64)
+    call_singly(model, on_error, batch)?;
+    Ok(count as u64)
 }
 
 #[cfg(test)]

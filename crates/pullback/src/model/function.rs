@@ -1,16 +1,33 @@
 //! The [`Model`] trait, and plain functions as models.
 
-use crate::run::{BoxedError, Error, Result};
+use crate::run::{BoxedError, Error, Result, with_scratch};
 
 /// A function with one scalar output, evaluated in batches.
 ///
 /// Any `Fn(&[f64]) -> f64` of one point is a model, and runs on all threads. Wrap a function of a
-/// whole batch, or one that can fail, in [`Batched`].
+/// whole batch, or one that can fail, in [`Batched`], and one with a gradient in [`WithGradient`].
 pub trait Model: Send + Sync {
     /// Writes one value for each point. `points` holds them one after another and is never empty.
     ///
     /// Report the model's own failure with [`Error::model`].
     fn evaluate(&self, points: &[f64], values: &mut [f64]) -> Result<()>;
+
+    /// Whether it implements [`evaluate_with_gradient`](Self::evaluate_with_gradient). If not,
+    /// kernels that need a gradient take differences.
+    fn has_gradient(&self) -> bool {
+        false
+    }
+
+    /// Writes one value and one gradient for each point. Where a value is not finite, the gradient
+    /// is not read.
+    fn evaluate_with_gradient(
+        &self,
+        _points: &[f64],
+        _values: &mut [f64],
+        _gradients: &mut [f64],
+    ) -> Result<()> {
+        Err(Error::invalid("model", "has no gradient"))
+    }
 
     /// Whether several threads may call it at once. If not, only the thread that started the run
     /// calls it, with whole batches.
@@ -55,5 +72,77 @@ where
 {
     fn evaluate(&self, points: &[f64], values: &mut [f64]) -> Result<()> {
         (self.0)(points, values).map_err(Error::model)
+    }
+}
+
+/// A model from a function of one point that writes its gradient and returns its value.
+///
+/// ```
+/// let model = pullback::WithGradient(|x: &[f64], gradient: &mut [f64]| {
+///     gradient[0] = -x[0];
+///     -0.5 * x[0] * x[0]
+/// });
+/// ```
+#[derive(Debug, Clone, Copy)]
+pub struct WithGradient<F>(pub F)
+where
+    F: Fn(&[f64], &mut [f64]) -> f64 + Send + Sync;
+
+impl<F: Fn(&[f64], &mut [f64]) -> f64 + Send + Sync> Model for WithGradient<F> {
+    fn evaluate(&self, points: &[f64], values: &mut [f64]) -> Result<()> {
+        with_scratch(points.len(), |unread| self.evaluate_with_gradient(points, values, unread))
+    }
+
+    fn has_gradient(&self) -> bool {
+        true
+    }
+
+    #[inline]
+    fn evaluate_with_gradient(
+        &self,
+        points: &[f64],
+        values: &mut [f64],
+        gradients: &mut [f64],
+    ) -> Result<()> {
+        if let [value] = values {
+            *value = (self.0)(points, gradients);
+            return Ok(());
+        }
+        let dim = points.len() / values.len();
+        let rows = points.chunks_exact(dim).zip(gradients.chunks_exact_mut(dim));
+        values.iter_mut().zip(rows).for_each(|(value, (x, slope))| *value = (self.0)(x, slope));
+        Ok(())
+    }
+
+    fn is_concurrent(&self) -> bool {
+        true
+    }
+}
+
+/// A quantity of interest: a function of the parameters with any fixed number of outputs.
+///
+/// Any `Fn(&[f64]) -> Vec<f64>` of one point is one.
+pub trait Quantity: Send + Sync {
+    /// Appends the outputs at each point to `outputs`. `points` is never empty.
+    fn evaluate(&self, points: &[f64], dim: usize, outputs: &mut Vec<f64>) -> Result<()>;
+}
+
+impl<F: Fn(&[f64]) -> Vec<f64> + Send + Sync> Quantity for F {
+    fn evaluate(&self, points: &[f64], dim: usize, outputs: &mut Vec<f64>) -> Result<()> {
+        let mut width = None;
+        for values in points.chunks_exact(dim).map(self) {
+            check_quantity_width(*width.get_or_insert(values.len()), values.len())?;
+            outputs.extend(values);
+        }
+        Ok(())
+    }
+}
+
+/// Refuses a quantity of interest that has no outputs, or not as many as it had `before`.
+pub fn check_quantity_width(before: usize, now: usize) -> Result<()> {
+    match now {
+        0 => Err(Error::invalid("qoi", "must return at least one number")),
+        _ if now == before => Ok(()),
+        _ => Err(Error::invalid("qoi", format!("returned {before} numbers, and then {now}"))),
     }
 }

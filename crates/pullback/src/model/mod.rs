@@ -8,9 +8,9 @@ mod states;
 mod target;
 
 pub use evaluator::{Evaluator, OnError, Returns, Tally};
-pub use function::{Batched, Model};
+pub use function::{Batched, Model, Quantity, WithGradient, check_quantity_width};
 pub use problem::{InferenceProblem, Problem, SamplingProblem};
 pub use pulled_back_values::{PulledBackValues, eval_irt_pullback};
-pub use states::{Densities, States};
+pub use states::{Densities, Site, States};
 pub use target::Target;
 pub(crate) use target::next_batch_len;

@@ -1,6 +1,6 @@
 //! What is to be sampled: a log density, a likelihood with a prior, or a pullback of either.
 
-use super::{Model, Returns};
+use super::{Model, Quantity, Returns};
 use crate::map::Map;
 use crate::run::{Error, Result};
 
@@ -19,6 +19,7 @@ pub struct Problem<'a> {
     pub(super) dim: usize,
     pub(super) prior: Option<&'a dyn Map>,
     pub(super) map: Option<&'a dyn Map>,
+    qoi: Option<&'a dyn Quantity>,
 }
 
 impl<'a> Problem<'a> {
@@ -35,6 +36,21 @@ impl<'a> Problem<'a> {
     /// The map that the problem has been pulled back through, if any.
     pub fn map(&self) -> Option<&'a dyn Map> {
         self.map
+    }
+
+    /// The same problem with a quantity of interest, which chains evaluate at each draw they keep.
+    pub fn with_qoi(&self, qoi: &'a dyn Quantity) -> Problem<'a> {
+        Self { qoi: Some(qoi), ..*self }
+    }
+
+    /// The quantity of interest, if any.
+    pub fn qoi(&self) -> Option<&'a dyn Quantity> {
+        self.qoi
+    }
+
+    /// Whether the base measure is a probability law: a prior, or N(0, I) on a pullback.
+    pub fn has_proper_base(&self) -> bool {
+        self.map.or(self.prior).is_some()
     }
 
     /// The same target in the reference coordinates of `map`.
@@ -86,7 +102,7 @@ impl<'a> SamplingProblem<'a> {
         if dim == 0 {
             return Err(Error::invalid("dim", "must be at least 1"));
         }
-        Ok(Self(Problem { model, returns, dim, prior: None, map: None }))
+        Ok(Self(Problem { model, returns, dim, prior: None, map: None, qoi: None }))
     }
 }
 
@@ -99,7 +115,7 @@ impl<'a> InferenceProblem<'a> {
     /// prior has zero density.
     pub fn new(log_likelihood: &'a dyn Model, prior: &'a dyn Map) -> Self {
         let (model, returns) = (log_likelihood, Returns::LogDensity);
-        Self(Problem { model, returns, dim: prior.dim(), prior: Some(prior), map: None })
+        Self(Problem { model, returns, dim: prior.dim(), prior: Some(prior), map: None, qoi: None })
     }
 }
 

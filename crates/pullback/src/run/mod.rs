@@ -3,9 +3,12 @@
 mod error;
 mod monitor;
 mod random;
+mod scratch;
 mod threads;
 
 pub use error::{BoxedError, Error, Result, zeros};
+pub(crate) use monitor::Pacer;
 pub use monitor::{Monitor, Progress, Silent};
 pub use random::{Purpose, Stream, fill_normal, seed_or_fresh, stream};
+pub(crate) use scratch::with_scratch;
 pub use threads::{for_each, thread_count, with_threads};

@@ -1,6 +1,7 @@
 //! Progress reports and cancellation.
 
 use std::fmt;
+use std::time::{Duration, Instant};
 
 use super::Result;
 
@@ -84,3 +85,33 @@ impl<F: Fn(&Progress)> Monitor for F {
 pub struct Silent;
 
 impl Monitor for Silent {}
+
+/// Says when to look up from work: after every slow piece, but seldom while pieces take nanoseconds.
+pub(crate) struct Pacer {
+    stride: u32,
+    countdown: u32,
+    last_check: Instant,
+}
+
+impl Pacer {
+    const MAX_STRIDE: u32 = 32;
+    const QUICK: Duration = Duration::from_micros(100);
+
+    pub fn new() -> Self {
+        Self { stride: 1, countdown: 1, last_check: Instant::now() }
+    }
+
+    /// Counts a piece of work, and returns whether a check is due.
+    #[inline]
+    pub fn tick(&mut self) -> bool {
+        self.countdown -= 1;
+        if self.countdown > 0 {
+            return false;
+        }
+        let now = Instant::now();
+        let quick = now - self.last_check < Self::QUICK;
+        self.stride = if quick { Self::MAX_STRIDE.min(2 * self.stride) } else { 1 };
+        (self.countdown, self.last_check) = (self.stride, now);
+        true
+    }
+}

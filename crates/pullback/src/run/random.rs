@@ -21,6 +21,8 @@ pub enum Purpose {
     Proposal,
     /// A chain's decisions to accept.
     Acceptance,
+    /// The seed of a kernel inside another.
+    Nested,
 }
 
 /// The stream numbered `index` for `purpose`. ChaCha derives its state, so streams are unrelated.

@@ -150,6 +150,10 @@ impl TransitionKernel for MHKernel {
         !self.proposal.initial_tuning(dim).is_empty()
     }
 
+    fn is_ahead(&self, state: &MHState) -> bool {
+        state.used < state.candidates.len()
+    }
+
     fn candidate_weights(&self, state: &MHState) -> Option<WeightSummary> {
         state.weights.summary().ok()
     }

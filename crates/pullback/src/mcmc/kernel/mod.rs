@@ -4,15 +4,17 @@ mod metropolis;
 
 pub use metropolis::{MHKernel, MHState};
 
-use serde::Serialize;
+use rand::RngExt;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
+use super::KernelReport;
 use crate::estimate::WeightSummary;
-use crate::model::{States, Target};
-use crate::run::Result;
+use crate::model::{Problem, States, Target};
+use crate::run::{Purpose, Result, Stream, stream};
 
 /// The run that a kernel is about to serve.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Plan {
     /// The number of coordinates.
     pub dim: usize,
@@ -20,8 +22,25 @@ pub struct Plan {
     pub chains: usize,
     /// The steps of each chain, burn-in included.
     pub steps: usize,
+    /// The steps of burn-in.
+    pub burn_in: usize,
+    /// The number of distinct targets. Chain i has target i mod `targets`; only tempering has more
+    /// than one.
+    pub targets: usize,
     /// The seed of every random stream.
     pub seed: u64,
+}
+
+impl Plan {
+    /// A random stream for each chain.
+    pub fn streams(&self, purpose: Purpose) -> Vec<Stream> {
+        (0..self.chains as u64).map(|chain| stream(self.seed, purpose, chain)).collect()
+    }
+
+    /// The plan for part `index` of a kernel, which gets random streams of its own.
+    pub fn nested(&self, index: usize) -> Plan {
+        Plan { seed: stream(self.seed, Purpose::Nested, index as u64).random(), ..*self }
+    }
 }
 
 /// Where in a run one step falls.
@@ -41,6 +60,11 @@ pub trait TransitionKernel {
     /// candidates evaluated ahead.
     type State: Clone + Serialize + DeserializeOwned;
 
+    /// Refuses a problem on which it cannot move `dim` coordinates.
+    fn check(&self, _problem: &Problem, _dim: usize) -> Result<()> {
+        Ok(())
+    }
+
     /// The state before the first step.
     fn begin(&self, plan: &Plan) -> Result<Self::State>;
 
@@ -59,6 +83,19 @@ pub trait TransitionKernel {
     fn uses_reference(&self) -> bool {
         false
     }
+
+    /// Whether it reads [`States::gradient`].
+    fn uses_gradient(&self) -> bool {
+        false
+    }
+
+    /// Whether its next step needs no evaluation, because it has evaluated ahead.
+    fn is_ahead(&self, _state: &Self::State) -> bool {
+        false
+    }
+
+    /// Adds what it has to say about the steps after burn-in.
+    fn report(&self, _state: &Self::State, _report: &mut KernelReport) {}
 
     /// Whether it has anything to tune during burn-in, on a problem with `dim` coordinates.
     fn needs_tuning(&self, _dim: usize) -> bool {

@@ -1,12 +1,16 @@
 //! Evaluates a problem during one run.
 
+mod gradient;
+mod nesting;
+
 use std::time::{Duration, Instant};
 
+use self::nesting::Focus;
 use super::states::resize;
 use super::{Densities, Evaluator, OnError, Problem, States, Tally};
 use crate::map::{Direction, Map, apply};
 use crate::math::normal;
-use crate::run::{Monitor, Result, thread_count};
+use crate::run::{Monitor, Pacer, Result, thread_count};
 
 /// Up to this many points go through a map on the calling thread.
 const SMALL_BATCH: usize = 256;
@@ -25,6 +29,18 @@ pub struct Target<'a> {
     log_prior: Vec<f64>,
     values: Vec<f64>,
     scratch: Vec<f64>,
+    pacer: Pacer,
+    uses_gradient: bool,
+    /// Whether the model is to be asked for its own gradient.
+    asks_gradient: bool,
+    model_gradients: Vec<f64>,
+    base_gradients: Vec<f64>,
+    unusable_gradients: u64,
+    /// The first `depth` are in force, from the outermost inwards.
+    focuses: Vec<Focus>,
+    depth: usize,
+    /// The chains' inverse temperatures; empty without tempering.
+    betas: Vec<f64>,
 }
 
 impl<'a> Target<'a> {
@@ -40,7 +56,33 @@ impl<'a> Target<'a> {
             log_prior: Vec::new(),
             values: Vec::new(),
             scratch: Vec::new(),
+            pacer: Pacer::new(),
+            uses_gradient: false,
+            asks_gradient: false,
+            model_gradients: Vec::new(),
+            base_gradients: Vec::new(),
+            unusable_gradients: 0,
+            focuses: Vec::new(),
+            depth: 0,
+            betas: Vec::new(),
         }
+    }
+
+    /// The same target, but if `wanted` it also finds the gradient at every state.
+    pub fn with_gradients(self, wanted: bool) -> Self {
+        let asks_gradient = wanted && self.problem.model.has_gradient();
+        Self { uses_gradient: wanted, asks_gradient, ..self }
+    }
+
+    /// How many gradients were not finite at a point of positive density, and were taken as zero.
+    pub fn unusable_gradients(&self) -> u64 {
+        self.unusable_gradients
+    }
+
+    /// Lets the run be cancelled. A kernel calls it between the evaluations of a long step.
+    #[inline]
+    pub fn check_monitor(&mut self) -> Result<()> {
+        if self.pacer.tick() { self.monitor.check() } else { Ok(()) }
     }
 
     /// The problem.
@@ -56,9 +98,17 @@ impl<'a> Target<'a> {
     /// Evaluates the positions written through [`States::reset`], in one batch.
     #[inline]
     pub fn evaluate(&mut self, states: &mut States) -> Result<()> {
-        let count = states.positions.len() / states.dim;
+        if self.is_nested() {
+            return self.evaluate_nested(states, self.depth);
+        }
+        self.find_images(states)?;
+        self.complete(states)
+    }
+
+    #[inline]
+    fn find_images(&mut self, states: &mut States) -> Result<()> {
         if let Some(map) = self.problem.map {
-            resize(&mut states.images, count, states.dim)?;
+            resize(&mut states.images, states.count, states.dim)?;
             states.images.copy_from_slice(&states.positions);
             transport(
                 map,
@@ -68,7 +118,13 @@ impl<'a> Target<'a> {
                 self.monitor,
             )?;
         }
-        self.find_densities(states, count)
+        Ok(())
+    }
+
+    #[inline]
+    fn complete(&mut self, states: &mut States) -> Result<()> {
+        self.find_densities(states)?;
+        if self.uses_gradient { self.find_gradients(states) } else { Ok(()) }
     }
 
     /// Like [`evaluate`](Self::evaluate), for points written in the user's coordinates.
@@ -78,7 +134,7 @@ impl<'a> Target<'a> {
             let positions = &mut states.positions;
             transport(map, Direction::Inverse, positions, &mut self.log_map, self.monitor)?;
         }
-        self.find_densities(states, states.positions.len() / states.dim)
+        self.complete(states)
     }
 
     /// Like [`evaluate`](Self::evaluate), for draws from N(0, I), which become draws from the map
@@ -92,7 +148,8 @@ impl<'a> Target<'a> {
     }
 
     #[inline]
-    fn find_densities(&mut self, states: &mut States, count: usize) -> Result<()> {
+    fn find_densities(&mut self, states: &mut States) -> Result<()> {
+        let count = states.count;
         match self.prior {
             None => self.call_model(states.points(), count)?,
             Some(prior) => self.call_model_within(prior, states.points(), count)?,
@@ -124,9 +181,14 @@ impl<'a> Target<'a> {
     /// Calls the model on the points where the prior's density is positive; the rest get −∞.
     fn call_model_within(&mut self, prior: &dyn Map, points: &[f64], count: usize) -> Result<()> {
         let mut inside = std::mem::take(&mut self.scratch);
-        resize(&mut inside, count, self.problem.dim)?;
-        inside.copy_from_slice(points);
-        transport(prior, Direction::Inverse, &mut inside, &mut self.log_prior, self.monitor)?;
+        if count > SMALL_BATCH {
+            resize(&mut inside, count, self.problem.dim)?;
+            inside.copy_from_slice(points);
+            transport(prior, Direction::Inverse, &mut inside, &mut self.log_prior, self.monitor)?;
+        } else {
+            self.log_prior.resize(count, 0.0);
+            prior.log_densities(points, &mut self.log_prior)?;
+        }
         inside.clear();
         let mut kept = 0;
         for (point, log_prior) in points.chunks_exact(self.problem.dim).zip(&mut self.log_prior) {
@@ -141,9 +203,14 @@ impl<'a> Target<'a> {
         self.call_model(&inside, kept)?;
         self.scratch = inside;
         self.values.resize(count, 0.0);
+        let width = self.gradient_width();
+        if width > 0 {
+            self.model_gradients.resize(count * width, 0.0);
+        }
         for index in (0..count).rev() {
             self.values[index] = if self.log_prior[index].is_finite() {
                 kept -= 1;
+                self.model_gradients.copy_within(kept * width..(kept + 1) * width, index * width);
                 self.values[kept]
             } else {
                 f64::NEG_INFINITY
@@ -155,14 +222,32 @@ impl<'a> Target<'a> {
     #[inline]
     fn call_model(&mut self, points: &[f64], count: usize) -> Result<()> {
         self.values.resize(count, 0.0);
-        if count <= self.slice || !self.problem.model.is_concurrent() {
-            return self.evaluator.log_densities(points, &mut self.values);
+        let width = self.gradient_width();
+        if width > 0 {
+            resize(&mut self.model_gradients, count, width)?;
         }
-        let (dim, mut done) = (self.problem.dim, 0);
+        if count <= self.slice || !self.problem.model.is_concurrent() {
+            let gradients = &mut self.model_gradients[..count * width];
+            return self.evaluator.log_densities_and_gradients(points, &mut self.values, gradients);
+        }
+        self.call_model_in_slices(points, count)
+    }
+
+    /// The numbers that the model returns for each point beside its value.
+    #[inline]
+    fn gradient_width(&self) -> usize {
+        if self.asks_gradient { self.problem.dim } else { 0 }
+    }
+
+    fn call_model_in_slices(&mut self, points: &[f64], count: usize) -> Result<()> {
+        let (dim, width, mut done) = (self.problem.dim, self.gradient_width(), 0);
         while done < count {
             let (start, end) = (Instant::now(), count.min(done + self.slice));
-            let values = &mut self.values[done..end];
-            self.evaluator.log_densities(&points[done * dim..end * dim], values)?;
+            self.evaluator.log_densities_and_gradients(
+                &points[done * dim..end * dim],
+                &mut self.values[done..end],
+                &mut self.model_gradients[done * width..end * width],
+            )?;
             if end - done == self.slice && start.elapsed() < SLICE_TIME {
                 self.slice *= 2;
             }

@@ -1,0 +1,24 @@
+//! Temporary numbers for code that runs at every step and has nowhere to keep a buffer.
+
+use std::cell::Cell;
+
+thread_local! {
+    static BUFFER: Cell<Vec<f64>> = const { Cell::new(Vec::new()) };
+}
+
+/// Larger buffers are freed after use.
+const MAX_KEPT: usize = 1 << 20;
+
+/// Lends `work` `len` numbers with arbitrary values. Only a nested call allocates every time.
+#[inline]
+pub(crate) fn with_scratch<T>(len: usize, work: impl FnOnce(&mut [f64]) -> T) -> T {
+    let mut buffer = BUFFER.take();
+    if buffer.len() < len {
+        buffer.resize(len, 0.0);
+    }
+    let outcome = work(&mut buffer[..len]);
+    if buffer.len() <= MAX_KEPT {
+        BUFFER.set(buffer);
+    }
+    outcome
+}
