@@ -21,6 +21,7 @@ from ._pullback import (
     LogUniform,
     Map,
     MCMCResult,
+    MonteCarloResult,
     Normal,
     Prior,
     PullbackWarning,
@@ -36,6 +37,7 @@ from ._pullback import (
     rhat,
     run_importance_sampling,
     run_irt_pcn,
+    run_monte_carlo,
 )
 
 __all__ = [
@@ -59,6 +61,7 @@ __all__ = [
     "LogUniform",
     "MCMCResult",
     "Map",
+    "MonteCarloResult",
     "Normal",
     "Prior",
     "PullbackWarning",
@@ -74,4 +77,5 @@ __all__ = [
     "rhat",
     "run_importance_sampling",
     "run_irt_pcn",
+    "run_monte_carlo",
 ]

@@ -342,6 +342,29 @@ class ImportanceResult(SampleEstimator):
     @property
     def seed(self) -> int: ...
 
+@final
+class MonteCarloResult(SampleEstimator):
+    @property
+    def qois(self) -> _Array: ...
+    @property
+    def warnings(self) -> list[str]: ...
+    @property
+    def evaluations(self) -> int: ...
+    @property
+    def seed(self) -> int: ...
+
+def run_monte_carlo(
+    qoi: _Function,
+    prior: Map,
+    n: SupportsIndex,
+    *,
+    quasi: bool = False,
+    replicates: SupportsIndex | None = None,
+    vectorized: bool = False,
+    seed: SupportsIndex | None = None,
+    threads: SupportsIndex | None = None,
+    verbose: bool = True,
+) -> MonteCarloResult: ...
 def run_irt_pcn(
     potential: _Function,
     dirt: Map,
@@ -361,6 +384,8 @@ def run_importance_sampling(
     dirt: Map,
     n: SupportsIndex,
     *,
+    quasi: bool = False,
+    replicates: SupportsIndex | None = None,
     on_error: Literal["raise", "reject"] = "raise",
     seed: SupportsIndex | None = None,
     threads: SupportsIndex | None = None,

@@ -1,5 +1,6 @@
 //! `pullback.SampleEstimator`, the base class of every result.
 
+use std::fmt::Debug;
 use std::sync::Arc;
 
 use numpy::ndarray::ArrayViewD;
@@ -7,6 +8,7 @@ use numpy::prelude::*;
 use numpy::{PyArrayDyn, PyUntypedArray};
 use pullback::estimate::{Draws, Running, Samples};
 use pullback::{SampleEstimator, Summary};
+use pyo3::PyClass;
 use pyo3::prelude::*;
 use pyo3::types::{PySlice, PyString};
 
@@ -41,16 +43,24 @@ pub struct PySampleEstimator {
 }
 
 impl PySampleEstimator {
-    /// The base of a result, whose `Debug` form heads its `repr`.
-    pub fn of<T: SampleEstimator + std::fmt::Debug + Send + Sync + 'static>(
-        result: &Arc<T>,
-    ) -> Self {
-        Self { estimator: result.clone(), heading: format!("{result:?}") }
+    /// The object of the subclass that `wrap` makes. The result's `Debug` form heads its `repr`.
+    pub fn extended<T, C>(
+        py: Python<'_>,
+        result: T,
+        wrap: impl FnOnce(Arc<T>) -> C,
+    ) -> PyResult<Bound<'_, C>>
+    where
+        T: SampleEstimator + Debug + Send + Sync + 'static,
+        C: PyClass<BaseType = Self>,
+    {
+        let result = Arc::new(result);
+        let base = Self { heading: format!("{result:?}"), estimator: result.clone() };
+        Bound::new(py, PyClassInitializer::from(base).add_subclass(wrap(result)))
     }
 
     /// An estimator of its own.
     pub fn from_samples(samples: Samples) -> Self {
-        Self::of(&Arc::new(samples))
+        Self { heading: format!("{samples:?}"), estimator: Arc::new(samples) }
     }
 
     fn dim(&self) -> usize {
@@ -86,10 +96,9 @@ impl PySampleEstimator {
         function: &Bound<'_, PyAny>,
         vectorized: bool,
     ) -> PyResult<(Samples, Vec<usize>)> {
-        let mut wrapped = PyFunction::new("function", function, self.dim(), vectorized)?;
-        let samples = job::run(function.py(), None, false, |_| {
-            self.estimator.transformed(&mut |points, values| wrapped.append(points, values))
-        })?;
+        let wrapped = PyFunction::new("function", function, self.dim(), vectorized)?;
+        let samples =
+            job::run(function.py(), None, false, |_| self.estimator.transformed(&wrapped))?;
         Ok((samples, wrapped.shape().to_vec()))
     }
 

@@ -1,5 +1,8 @@
 //! A Python function of the draws, whose value may be an array of any one shape.
 
+use std::sync::OnceLock;
+
+use pullback::model::Quantity;
 use pyo3::prelude::*;
 use pyo3::types::PyFloat;
 
@@ -12,7 +15,7 @@ pub struct PyFunction {
     function: Py<PyAny>,
     dim: usize,
     vectorized: bool,
-    shape: Option<Vec<usize>>,
+    shape: OnceLock<Vec<usize>>,
 }
 
 impl PyFunction {
@@ -26,16 +29,22 @@ impl PyFunction {
         if !function.is_callable() {
             return Err(wrong_type(name, "callable", function));
         }
-        Ok(Self { name, function: function.clone().unbind(), dim, vectorized, shape: None })
+        Ok(Self {
+            name,
+            function: function.clone().unbind(),
+            dim,
+            vectorized,
+            shape: OnceLock::new(),
+        })
     }
 
     /// The shape of the value at one point.
     pub fn shape(&self) -> &[usize] {
-        self.shape.as_deref().unwrap_or_default()
+        self.shape.get().map_or(&[], Vec::as_slice)
     }
 
     /// Appends the values at each of `points`.
-    pub fn append(&mut self, points: &[f64], values: &mut Vec<f64>) -> pullback::Result<()> {
+    pub fn append(&self, points: &[f64], values: &mut Vec<f64>) -> pullback::Result<()> {
         let dim = self.dim;
         Python::attach(|py| match self.vectorized {
             true => self.call(py, points, &[points.len() / dim, dim], values),
@@ -45,7 +54,7 @@ impl PyFunction {
     }
 
     fn call(
-        &mut self,
+        &self,
         py: Python<'_>,
         points: &[f64],
         given: &[usize],
@@ -58,7 +67,7 @@ impl PyFunction {
             to_python(pullback::Error::Model { source: Box::new(error), point, batch })
         })?;
         if let (Some([]), [_], Ok(number)) =
-            (self.shape.as_deref(), given, returned.cast::<PyFloat>())
+            (self.shape.get().map(Vec::as_slice), given, returned.cast::<PyFloat>())
         {
             values.push(number.value());
             return Ok(());
@@ -73,7 +82,7 @@ impl PyFunction {
             Some(shape) if shape.contains(&0) => {
                 format!("must return numbers, not shape {}", found())
             }
-            Some(shape) if self.shape.get_or_insert_with(|| shape.to_vec()) != shape => {
+            Some(shape) if self.shape.get_or_init(|| shape.to_vec()) != shape => {
                 let (first, later) = (shape_text(self.shape()), shape_text(shape));
                 format!("must keep to one shape at every point, but gave {first} and then {later}")
             }
@@ -83,5 +92,16 @@ impl PyFunction {
             }
         };
         Err(invalid(self.name, reason))
+    }
+}
+
+impl Quantity for PyFunction {
+    fn evaluate(
+        &self,
+        points: &[f64],
+        _dim: usize,
+        outputs: &mut Vec<f64>,
+    ) -> pullback::Result<()> {
+        self.append(points, outputs)
     }
 }

@@ -10,31 +10,39 @@ use crate::array::Array;
 use crate::estimator::{PySampleEstimator, view};
 use crate::map::PyMap;
 use crate::model::PyModel;
+use crate::monte_carlo::{points, quasi};
 use crate::outcome::{self, Outcome, Reduced, reduce, restore};
 
-/// Weights `n` independent draws from a map by w = exp(-potential) / p, for the map's density p.
+/// Weights `n` draws from a map by w = exp(-potential) / p, for the map's density p.
 ///
 /// `dirt` is any Map, and `potential` the whole negative log posterior: it takes an (m, d) array
 /// and returns m values. The mean weight estimates the evidence without bias; other estimates are
-/// self-normalised. Failures and warnings are as for `run_irt_pcn`.
+/// self-normalised. `quasi` and `replicates` are as for `run_monte_carlo`, and failures and
+/// warnings as for `run_irt_pcn`.
 #[pyfunction]
 #[pyo3(
     signature = (
-        potential, dirt, n, *, on_error = OnError::Raise, seed = None, threads = None, verbose = true
+        potential, dirt, n, *, quasi = false, replicates = None, on_error = OnError::Raise,
+        seed = None, threads = None, verbose = true
     ),
-    text_signature = "(potential, dirt, n, *, on_error='raise', seed=None, threads=None, verbose=True)"
+    text_signature = "(potential, dirt, n, *, quasi=False, replicates=None, on_error='raise', \
+        seed=None, threads=None, verbose=True)"
 )]
+#[expect(clippy::too_many_arguments, reason = "they are Python's keyword arguments")]
 pub fn run_importance_sampling<'py>(
     potential: &Bound<'py, PyAny>,
     dirt: &Bound<'py, PyAny>,
     n: &Bound<'py, PyAny>,
+    #[pyo3(from_py_with = quasi)] quasi: bool,
+    replicates: Option<&Bound<'py, PyAny>>,
     #[pyo3(from_py_with = arguments::on_error)] on_error: OnError,
     #[pyo3(from_py_with = arguments::seed)] seed: Option<u64>,
     #[pyo3(from_py_with = arguments::threads)] threads: Option<usize>,
     #[pyo3(from_py_with = Bound::is_truthy)] verbose: bool,
 ) -> PyResult<Bound<'py, PyAny>> {
     let (potential, map) = (PyModel::potential(potential)?, PyMap::from_argument("dirt", dirt)?);
-    let (n, options) = (count("n", n)?, ImportanceOptions { seed, on_error });
+    let (n, options) =
+        (count("n", n)?, ImportanceOptions { points: points(quasi, replicates)?, seed, on_error });
     outcome::run(dirt.py(), threads, verbose, ImportanceResult::warnings, |monitor| {
         pullback::run_importance_sampling(&potential, &*map, n, &options, monitor)
     })
@@ -46,9 +54,7 @@ pub struct PyImportanceResult(Arc<ImportanceResult>);
 
 impl Outcome for ImportanceResult {
     fn into_python(self, py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
-        let result = Arc::new(self);
-        let base = PyClassInitializer::from(PySampleEstimator::of(&result));
-        Bound::new(py, base.add_subclass(PyImportanceResult(result))).map(Bound::into_any)
+        PySampleEstimator::extended(py, self, PyImportanceResult).map(Bound::into_any)
     }
 }
 

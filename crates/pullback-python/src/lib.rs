@@ -20,6 +20,7 @@ mod law;
 mod map;
 mod mcmc_result;
 mod model;
+mod monte_carlo;
 mod outcome;
 mod pcn;
 mod prior;
@@ -42,6 +43,8 @@ fn _pullback(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<importance::PyImportanceResult>()?;
     module.add_function(wrap_pyfunction!(pcn::run_irt_pcn, module)?)?;
     module.add_function(wrap_pyfunction!(importance::run_importance_sampling, module)?)?;
+    module.add_class::<monte_carlo::PyMonteCarloResult>()?;
+    module.add_function(wrap_pyfunction!(monte_carlo::run_monte_carlo, module)?)?;
     module.add_function(wrap_pyfunction!(diagnostics::ess, module)?)?;
     module.add_function(wrap_pyfunction!(diagnostics::rhat, module)?)?;
     module.add_function(wrap_pyfunction!(diagnostics::mpsrf, module)?)?;

@@ -22,9 +22,7 @@ pub struct PyMCMCResult {
 impl PyMCMCResult {
     /// The Python object for `result`. To run a sampler, use [`crate::outcome::run`].
     pub fn new(py: Python<'_>, result: MCMCResult) -> PyResult<Bound<'_, Self>> {
-        let result = Arc::new(result);
-        let base = PyClassInitializer::from(PySampleEstimator::of(&result));
-        Bound::new(py, base.add_subclass(Self { result, map: OnceLock::new() }))
+        PySampleEstimator::extended(py, result, |result| Self { result, map: OnceLock::new() })
     }
 
     /// Gives `result`, an `MCMCResult` without one, its `map`.

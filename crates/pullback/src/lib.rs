@@ -18,7 +18,8 @@ pub mod tensor;
 pub use dirt::{Dirt, DirtOptions};
 pub use estimate::{SampleEstimator, Summary};
 pub use inference::{
-    ImportanceOptions, ImportanceResult, PcnOptions, run_importance_sampling, run_irt_pcn,
+    ImportanceOptions, ImportanceResult, MonteCarloOptions, MonteCarloResult, PcnOptions, Points,
+    run_importance_sampling, run_irt_pcn, run_monte_carlo,
 };
 pub use map::{Map, Subset};
 pub use mcmc::{MCMCResult, Stopped};

@@ -1,18 +1,17 @@
 //! Moments, quantiles and standard errors, for plain and weighted draws.
 
+use super::Tabulation;
 use super::moments::{Cloud, unbiased};
 use super::quantiles::quantiles;
 use super::running::running;
 use super::{Dependence, Diagnostics, Draws, EssMethod, Running, Samples, Summary, diagnose, ess};
+use crate::model::Quantity;
 use crate::run::{Error, Result};
 
 /// The most draws that a function of them is given at once.
 const FUNCTION_BATCH: usize = 4096;
 /// Beyond this order a sample moment is all noise, and soon overflows.
 const MAX_ORDER: usize = 100;
-
-/// A function of a batch of points. It appends the same number of values for each point.
-pub type BatchFunction<'a> = dyn FnMut(&[f64], &mut Vec<f64>) -> Result<()> + 'a;
 
 /// Estimates from Markov chains, or from independent draws that may have weights.
 ///
@@ -107,36 +106,24 @@ pub trait SampleEstimator {
         Cloud { values: &values, dim: 1, ..cloud }.mean()[0]
     }
 
-    /// The values of `function` at the draws, as an estimator with the same weights and chains.
+    /// The values of `qoi` at the draws, as an estimator with the same weights and chains.
     ///
-    /// `function` gets batches of points. A draw of weight zero is left out, and has the value 0.
-    fn transformed(&self, function: &mut BatchFunction) -> Result<Samples> {
-        let (cloud, dim) = (cloud(self), self.draws().dim());
-        let (mut values, mut width) = (Vec::new(), 0);
-        let (mut rows, mut points, mut found) = (Vec::new(), Vec::new(), Vec::new());
-        let mut kept = (0..cloud.len()).filter(|&row| cloud.weight(row) > 0.0).peekable();
-        while kept.peek().is_some() {
-            rows.clear();
-            rows.extend(kept.by_ref().take(FUNCTION_BATCH));
-            points.clear();
-            rows.iter().for_each(|row| points.extend_from_slice(&cloud.values[row * dim..][..dim]));
-            found.clear();
-            function(&points, &mut found)?;
-            if width == 0 {
-                width = (found.len() / rows.len()).max(1);
-                values = crate::run::zeros("function", &[cloud.len(), width])?;
+    /// It is not called on draws of weight zero, which get the value 0.
+    fn transformed(&self, qoi: &dyn Quantity) -> Result<Samples> {
+        let (cloud, draws) = (cloud(self), self.draws());
+        let kept = |row: usize| cloud.weight(row) > 0.0;
+        let (mut table, mut batch) = (Tabulation::new(qoi, draws.dim(), draws.len()), Vec::new());
+        for (row, point) in draws.points().enumerate() {
+            if kept(row) {
+                batch.extend_from_slice(point);
             }
-            if found.len() != rows.len() * width {
-                let reason = "must give one or more values, and equally many at every point";
-                return Err(Error::invalid("function", reason));
-            }
-            for (row, found) in rows.iter().zip(found.chunks_exact(width)) {
-                values[row * width..][..width].copy_from_slice(found);
+            if batch.len() == FUNCTION_BATCH * draws.dim() || row + 1 == draws.len() {
+                table.extend(&batch)?;
+                batch.clear();
             }
         }
-        let names: Vec<String> = (0..width.max(1)).map(|index| format!("f[{index}]")).collect();
-        let draws = Draws::from_run(values, self.draws().chains(), names.len(), Some(&names));
-        Ok(alike(self, draws))
+        table.spread(kept);
+        Ok(alike(self, table.finish(draws.chains())))
     }
 
     /// The given coordinates alone, as an estimator with the same weights and chains.

@@ -24,15 +24,19 @@ mod ranks;
 mod running;
 mod samples;
 mod summary;
+mod tabulation;
 mod verdict;
 mod weights;
 
 pub use diagnostics::{Diagnostics, EssMethod, RhatMethod, diagnose, ess, rhat};
 pub use draws::Draws;
-pub use estimator::{BatchFunction, SampleEstimator};
+pub use estimator::SampleEstimator;
 pub use multivariate::mpsrf;
 pub use running::Running;
 pub use samples::{Dependence, Samples};
 pub use summary::{Summary, SummaryRow};
-pub use verdict::{MIN_ESS, cap_note, chain_doubts, rhat_limit, tail_doubt, weight_doubts};
+pub(crate) use tabulation::Tabulation;
+pub use verdict::{
+    MIN_ESS, average_doubts, cap_note, chain_doubts, rhat_limit, tail_doubt, weight_doubts,
+};
 pub use weights::{WeightSummary, WeightTally};

@@ -7,8 +7,10 @@ const FEW_LEVELS: usize = 8;
 
 /// The quantiles at `levels`, for weights that sum to 1 or else equal ones. It reorders `column`.
 pub(super) fn quantiles(column: &mut [f64], weights: Option<&[f64]>, levels: &[f64]) -> Vec<f64> {
+    let counts = |at: usize| weights.is_none_or(|weights| weights[at] > 0.0);
+    let has_nan = column.iter().enumerate().any(|(at, value)| value.is_nan() && counts(at));
     match weights {
-        _ if column.is_empty() => vec![f64::NAN; levels.len()],
+        _ if column.is_empty() || has_nan => vec![f64::NAN; levels.len()],
         Some(weights) => weighted_quantiles(column, weights, levels),
         None if levels.len() <= FEW_LEVELS => {
             levels.iter().map(|&level| selected_quantile(column, level)).collect()

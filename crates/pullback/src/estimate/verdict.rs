@@ -1,13 +1,15 @@
 //! When a run may be called converged, and what to tell the user when it may not.
 
 use super::autocorrelation::largest_ess;
-use super::{Diagnostics, Draws, WeightSummary};
+use super::{Diagnostics, Draws, WeightSummary, WeightTally};
 
 /// The effective sample size below which a run has not converged.
 pub const MIN_ESS: f64 = 400.0;
 const MAX_PARETO_K: f64 = 0.7;
 /// A tail whose largest weight is at most this many mean weights does no harm, whatever its shape.
 const HARMLESS_WEIGHT: f64 = 10.0;
+/// Outputs that get a warning of their own.
+const MAX_LISTED: usize = 3;
 
 /// The R-hat that no coordinate may reach: 1.01 for one coordinate, and 1.02 for a thousand.
 ///
@@ -63,6 +65,41 @@ pub fn tail_doubt(weights: &WeightSummary) -> Option<String> {
             weights.pareto_k, weights.largest_over_mean
         )
     })
+}
+
+/// Reasons to doubt the means of `values`, found at the independent draws `xs`, or their errors.
+pub fn average_doubts(values: &Draws, xs: &Draws) -> Vec<String> {
+    let count = values.len();
+    let flaws = values.map_columns(|column| {
+        if let Some(first) = column.iter().position(|value| !value.is_finite()) {
+            let failures = column.iter().filter(|value| !value.is_finite()).count();
+            let point = xs.points().nth(first).unwrap_or_default();
+            return Some(format!(
+                "is NaN or infinite at {failures} of {count} points, first at {point:?}: mend the function"
+            ));
+        }
+        let median = *column.select_nth_unstable_by(count / 2, f64::total_cmp).1;
+        column.iter_mut().for_each(|value| *value = (*value - median).abs());
+        crate::math::elementary::ln(column);
+        match WeightTally::of(column).and_then(|tally| tally.summary()) {
+            Err(_) => Some(format!(
+                "has the same value at all {count} points, so its error is unknown if it can have another: take more points"
+            )),
+            Ok(deviations) => tail_doubt(&deviations).map(|_| format!(
+                "has a few values far beyond the rest (Pareto k {:.2}), so its error may be understated: take more points, or use quantiles",
+                deviations.pareto_k
+            )),
+        }
+    });
+    let mut doubts = values
+        .names()
+        .iter()
+        .zip(flaws)
+        .filter_map(|(name, flaw)| Some(format!("{name} {}", flaw?)));
+    let mut listed: Vec<String> = doubts.by_ref().take(MAX_LISTED).collect();
+    let more = doubts.count();
+    listed.extend((more > 0).then(|| format!("{more} more outputs are in doubt")));
+    listed
 }
 
 /// Why importance sampling with these weights has not converged; empty if it has.

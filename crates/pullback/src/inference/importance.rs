@@ -4,24 +4,28 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::estimate::{Draws, SampleEstimator, Summary, WeightSummary, WeightTally, weight_doubts};
+use super::Points;
+use super::points::Source;
+use crate::estimate::{
+    Dependence, Draws, SampleEstimator, Summary, WeightSummary, WeightTally, weight_doubts,
+};
 use crate::map::Map;
 use crate::mcmc::Stopped;
-use crate::model::{Model, OnError, SamplingProblem, States, Tally, Target, next_batch_len};
-use crate::run::{
-    Error, Monitor, Progress, Purpose, Result, fill_normal, seed_or_fresh, stream, zeros,
-};
+use crate::model::{Model, OnError, SamplingProblem, States, Tally, Target};
+use crate::run::{Monitor, Result, seed_or_fresh, zeros};
 
 /// The settings of [`run_importance_sampling`].
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct ImportanceOptions {
+    /// Random points, the default, or Sobol points.
+    pub points: Points,
     /// The seed; `None` takes a fresh one, which the result records.
     pub seed: Option<u64>,
     /// What to do when the potential returns an error.
     pub on_error: OnError,
 }
 
-/// Weights `n` independent draws from `map` by w = exp(−`potential`) / p, for the map's density p.
+/// Weights `n` draws from `map` by w = exp(−`potential`) / p, for the map's density p.
 ///
 /// The mean weight estimates the evidence without bias; other estimates are self-normalised. It is
 /// an error if every weight is zero.
@@ -32,39 +36,30 @@ pub fn run_importance_sampling(
     options: &ImportanceOptions,
     monitor: &dyn Monitor,
 ) -> Result<ImportanceResult, Stopped<ImportanceResult>> {
-    if n == 0 {
-        return Err(Error::invalid("n", "must be at least 1").into());
-    }
     let (dim, seed) = (map.dim(), seed_or_fresh(options.seed));
+    let mut source = Source::new(options.points, n, dim, seed)?;
+    let n = source.len;
     let problem = SamplingProblem::from_potential(potential, dim)?.pullback(map)?;
     let mut target = Target::new(&problem, options.on_error, monitor);
     let (mut points, mut potentials) = (zeros("n", &[n, dim])?, zeros("n", &[n])?);
     let (mut log_weights, mut weights) = (zeros("n", &[n])?, zeros("n", &[n])?);
     let mut weight_tally = WeightTally::new(n);
 
-    let (mut stream, mut batch, mut done) = (stream(seed, Purpose::Draws, 0), States::new(dim), 0);
-    let mut draw_all = || {
-        while done < n {
-            let (first, count) = (done, next_batch_len(batch.len(), dim).min(n - done));
-            fill_normal(&mut stream, batch.reset(count)?);
-            target.evaluate(&mut batch)?;
-            points[first * dim..][..count * dim].copy_from_slice(batch.points());
-            for densities in batch.densities() {
-                potentials[done] = densities.potential;
-                log_weights[done] = densities.log_likelihood;
-                weight_tally.add(densities.log_likelihood);
-                done += 1;
-            }
-            if 10 * done / n > 10 * first / n {
-                monitor.report(&Progress::Sampling { done, total: n, acceptance_rate: None });
-            }
-            monitor.check()?;
+    let (mut states, mut done) = (States::new(dim), 0);
+    let outcome = source.for_each_batch(monitor, |first, batch| {
+        states.reset(batch.len() / dim)?.copy_from_slice(batch);
+        target.evaluate(&mut states)?;
+        points[first * dim..][..batch.len()].copy_from_slice(states.points());
+        for densities in states.densities() {
+            potentials[done] = densities.potential;
+            log_weights[done] = densities.log_likelihood;
+            weight_tally.add(densities.log_likelihood);
+            done += 1;
         }
         Ok(())
-    };
-    let outcome = draw_all();
+    });
 
-    let result = weight_tally.summary().map(|weight_summary| {
+    let result = weight_tally.summary().map(|mut weight_summary| {
         points.truncate(done * dim);
         for values in [&mut potentials, &mut log_weights, &mut weights] {
             values.truncate(done);
@@ -72,8 +67,17 @@ pub fn run_importance_sampling(
         for (weight, &log_weight) in weights.iter_mut().zip(&log_weights) {
             *weight = weight_tally.normalise(log_weight);
         }
+        let (chains, dependence) = source.layout(done);
+        if dependence == Dependence::Replicates {
+            // The replicates' shares of the weight are their estimates of the evidence, to scale.
+            let shares = weights.chunks(done / chains).map(|replicate| replicate.iter().sum());
+            let shares = Draws::from_run(shares.collect(), 1, 1, None);
+            let error = shares.sd()[0] * (chains as f64).sqrt();
+            weight_summary.log_evidence_error = if chains > 1 { error } else { f64::INFINITY };
+        }
         ImportanceResult {
-            draws: Draws::from_run(points, 1, dim, map.names()),
+            dependence,
+            draws: Draws::from_run(points, chains, dim, map.names()),
             potentials,
             log_weights,
             weights,
@@ -93,6 +97,7 @@ pub fn run_importance_sampling(
 #[derive(Clone, Serialize, Deserialize)]
 pub struct ImportanceResult {
     draws: Draws,
+    dependence: Dependence,
     potentials: Vec<f64>,
     log_weights: Vec<f64>,
     weights: Vec<f64>,
@@ -181,6 +186,10 @@ impl SampleEstimator for ImportanceResult {
 
     fn weights(&self) -> Option<&[f64]> {
         Some(&self.weights)
+    }
+
+    fn dependence(&self) -> Dependence {
+        self.dependence
     }
 
     fn summary(&self) -> Summary {

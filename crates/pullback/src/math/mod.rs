@@ -3,6 +3,7 @@
 pub(crate) mod climber;
 pub mod elementary;
 pub mod normal;
+pub mod sobol;
 pub mod triangular;
 
 pub(crate) mod lanes;

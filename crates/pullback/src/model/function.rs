@@ -125,6 +125,11 @@ impl<F: Fn(&[f64], &mut [f64]) -> f64 + Send + Sync> Model for WithGradient<F> {
 pub trait Quantity: Send + Sync {
     /// Appends the outputs at each point to `outputs`. `points` is never empty.
     fn evaluate(&self, points: &[f64], dim: usize, outputs: &mut Vec<f64>) -> Result<()>;
+
+    /// Whether several threads may call it at once.
+    fn is_concurrent(&self) -> bool {
+        false
+    }
 }
 
 impl<F: Fn(&[f64]) -> Vec<f64> + Send + Sync> Quantity for F {
@@ -135,6 +140,10 @@ impl<F: Fn(&[f64]) -> Vec<f64> + Send + Sync> Quantity for F {
             outputs.extend(values);
         }
         Ok(())
+    }
+
+    fn is_concurrent(&self) -> bool {
+        true
     }
 }
 

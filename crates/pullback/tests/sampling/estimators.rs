@@ -1,5 +1,7 @@
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 use pullback::SampleEstimator;
-use pullback::estimate::{Draws, Summary, WeightTally, chain_doubts, diagnose, tail_doubt};
+use pullback::estimate::{Draws, Running, Samples, Summary, WeightTally, diagnose, tail_doubt};
 
 use crate::refused;
 
@@ -13,7 +15,7 @@ fn uniform(state: u64) -> f64 {
 }
 
 /// AR(1) chains with uniform noise, which move at one step in `hold` and repeat otherwise.
-fn series(chains: usize, len: usize, coefficient: f64, hold: u64) -> Vec<f64> {
+pub fn series(chains: usize, len: usize, coefficient: f64, hold: u64) -> Vec<f64> {
     let mut x = 0.0;
     let next = |(at, state): (usize, u64)| {
         x = if at % len == 0 { 0.0 } else { x };
@@ -26,81 +28,122 @@ fn series(chains: usize, len: usize, coefficient: f64, hold: u64) -> Vec<f64> {
 }
 
 fn tally(log_weights: &[f64]) -> WeightTally {
-    let mut tally = WeightTally::new(log_weights.len());
-    log_weights.iter().for_each(|&log_weight| tally.add(log_weight));
-    tally
+    WeightTally::of(log_weights).unwrap()
 }
 
-struct Weighted(Draws, Vec<f64>);
-
-impl SampleEstimator for Weighted {
-    fn draws(&self) -> &Draws {
-        &self.0
-    }
-
-    fn weights(&self) -> Option<&[f64]> {
-        Some(&self.1)
-    }
+#[track_caller]
+fn assert_close(found: &[f64], expected: &[f64]) {
+    let close = |(a, b): (&f64, &f64)| (a - b).abs() <= 1e-10 * b.abs().max(1.0);
+    assert!(
+        found.len() == expected.len() && found.iter().zip(expected).all(close),
+        "{found:?} against {expected:?}"
+    );
 }
 
 #[test]
-fn diagnostics_agree_with_arviz_at_any_scale() {
-    // ESS by the methods mean, bulk and tail, and R-hat, from ArviZ 0.23.4.
-    let cases = [
-        (4, 500, 0.5, 1, [705.6160667177, 690.5807737651, 1076.4804876316, 1.0030160341940]),
-        (3, 1001, 0.95, 1, [102.6628679817, 103.6855512395, 205.3645799345, 1.0410501954299]),
-        (2, 600, 0.3, 3, [192.2867195870, 191.9702545375, 216.2549827087, 1.0039314705316]),
-        (4, 400, -0.4, 1, [3777.4942213607, 3950.9494303200, 1612.2299538093, 1.0012708826422]),
-        (4, 100, 0.99, 1, [7.2840564045391, 7.3703308736640, 14.1737846061135, 1.6170444826288]),
-    ];
-    for (chains, len, coefficient, hold, expected) in cases {
-        for scale in [1.0, 2f64.powi(-600), 2f64.powi(600)] {
-            let values = series(chains, len, coefficient, hold).iter().map(|x| x * scale).collect();
-            let column = diagnose(&Draws::new(values, chains, 1).unwrap())[0];
-            let found = [column.ess_mean, column.ess_bulk, column.ess_tail, column.rhat];
-            for (found, expected) in found.into_iter().zip(expected) {
-                assert!((found - expected).abs() < 1e-8, "{found} against {expected}");
+fn a_block_has_its_own_draws_and_running_estimates_are_centred() {
+    let draws = Draws::new(vec![10.0, 1.0, 20.0, 2.0, 40.0, 3.0], 1, 2).unwrap();
+    let block = draws.block(&[1]).unwrap();
+    assert_eq!(
+        (block.draws().values(), &*block.draws().names()[0]),
+        (&[1.0, 2.0, 3.0][..], "x[1]")
+    );
+    assert_close(&block.central_moment(2).unwrap(), &[2.0 / 3.0]);
+    assert_close(&block.running(Running::Mean, 1).unwrap(), &[1.0, 1.5, 2.0]);
+    let covariances = block.running(Running::Covariance, 1).unwrap();
+    assert!(covariances[0].is_nan());
+    assert_close(&covariances[1..], &[0.5, 1.0]);
+    assert_eq!(refused(draws.block(&[2])), "coordinates");
+    assert_eq!(refused(draws.block(&[])), "coordinates");
+    assert_eq!(refused(draws.running(Running::Mean, 0)), "stride");
+}
+
+#[test]
+fn standardised_moments_are_free_of_units() {
+    for (offset, scale) in [(0.0, 1.0), (0.0, 1e-200), (0.0, 1e200), (1e12, 1.0)] {
+        let values = [0.0, 0.0, 0.0, 4.0].map(|x| offset + scale * x);
+        let draws = Draws::new(values.to_vec(), 1, 1).unwrap();
+        let found = [draws.skewness(), draws.kurtosis(), draws.standardized_moment(5).unwrap()];
+        assert_close(&found.concat(), &[2.0 / 3f64.sqrt(), 7.0 / 3.0, 60.0 / 3f64.powf(2.5)]);
+        assert_close(&[draws.sd()[0] / scale], &[2.0]);
+    }
+    let draws = Draws::new(vec![0.0, 0.0, 0.0, 4.0], 1, 1).unwrap();
+    assert_close(&draws.central_moment(3).unwrap(), &[6.0]);
+    assert_eq!(refused(draws.central_moment(usize::MAX)), "order");
+}
+
+#[test]
+fn the_variance_includes_the_spread_between_chains() {
+    let draws = Draws::new(vec![0.0, 0.0, 2.0, 2.0], 2, 1).unwrap();
+    assert_close(&draws.variance(), &[4.0 / 3.0]);
+    assert_close(&draws.running(Running::Variance, 1).unwrap(), &[2.0, 4.0 / 3.0]);
+}
+
+#[test]
+fn bad_weights_are_refused_and_tiny_or_huge_ones_are_not() {
+    let draws = || Draws::new(vec![0.0, 1.0], 1, 1).unwrap();
+    for weights in [vec![1.0], vec![0.0; 2], vec![1.0, -1.0], vec![1.0, f64::NAN], vec![]] {
+        assert_eq!(refused(Samples::weighted(draws(), weights)), "weights");
+    }
+    for bad in [[0.0, f64::INFINITY], [0.0, f64::NAN], [f64::NEG_INFINITY; 2]] {
+        assert_eq!(refused(Samples::log_weighted(draws(), &bad)), "log_weights");
+    }
+    for samples in [
+        Samples::weighted(draws(), vec![1.71e308, 0.19e308]),
+        Samples::log_weighted(draws(), &[9f64.ln() - 800.0, -800.0]),
+    ] {
+        let samples = samples.unwrap();
+        assert_close(&[samples.mean(), samples.ess()].concat(), &[0.1, 1.0 / 0.82]);
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn whole_weights_act_like_repeats(
+        rows in prop::collection::vec((prop::array::uniform3(-9.0..9.0f64), 0..4usize), 2..60),
+        stride in 1..9usize,
+    ) {
+        prop_assume!(rows.iter().filter(|row| row.1 > 0).count() > 1);
+        let once = Draws::new(rows.iter().flat_map(|row| row.0).collect(), 1, 3).unwrap();
+        let weighted = Samples::weighted(once, rows.iter().map(|row| row.1 as f64).collect()).unwrap();
+        let repeated = rows.iter().flat_map(|row| row.0.repeat(row.1)).collect();
+        let repeated = Draws::new(repeated, 1, 3).unwrap();
+        let moments = |of: &dyn SampleEstimator| {
+            let extremes = [of.quantile(0.0).unwrap(), of.quantile(1.0).unwrap()];
+            assert!(extremes[0].iter().zip(&extremes[1]).all(|(low, high)| low <= high));
+            for (what, last) in [(Running::Mean, of.mean()), (Running::Covariance, of.covariance().unwrap())] {
+                let all = of.running(what, stride).unwrap();
+                assert_close(&all[all.len() - last.len()..], &last);
             }
-        }
+            [of.mean(), of.central_moment(2).unwrap(), of.skewness(), of.kurtosis()].concat()
+        };
+        assert_close(&moments(&weighted), &moments(&repeated));
     }
-}
 
-#[test]
-fn stuck_or_short_chains_never_reassure() {
-    let mut one_stuck = series(64, 100, 0.0, 1);
-    one_stuck[..100].fill(0.25);
-    let each_stuck = (0..400).map(|at| f64::from(at / 100)).collect();
-    let short = series(500, 8, 0.0, 1);
-    for (values, chains) in [(vec![0.1; 400], 4), (each_stuck, 4), (one_stuck, 64), (short, 500)] {
-        let draws = Draws::new(values, chains, 1).unwrap();
-        let diagnostics = diagnose(&draws);
-        assert_eq!((diagnostics[0].ess(), diagnostics[0].rhat), (0.0, f64::INFINITY));
-        assert_eq!(draws.standard_error(), [f64::INFINITY]);
-        assert!(!chain_doubts(&diagnostics, draws.names()).is_empty());
+    #[test]
+    fn quantiles_are_the_same_by_selection_by_sorting_and_with_equal_weights(
+        values in prop::collection::vec(-5..5i32, 1..50),
+        levels in prop::collection::vec(0.0..=1.0f64, 12),
+    ) {
+        let draws = Draws::new(values.iter().copied().map(f64::from).collect(), 1, 1).unwrap();
+        let sorted = draws.quantiles(&levels).unwrap();
+        let selected: Vec<f64> = levels.iter().map(|&q| draws.quantile(q).unwrap()[0]).collect();
+        prop_assert_eq!(&selected, &sorted);
+        let weighted = Samples::weighted(draws, vec![1.0; values.len()]).unwrap();
+        assert_close(&weighted.quantiles(&levels).unwrap(), &sorted);
     }
-}
-
-#[test]
-fn one_chain_is_split_and_a_long_stay_at_the_top_lowers_the_tail_ess() {
-    let mut values = series(1, 4000, 0.0, 1);
-    assert!(diagnose(&Draws::new(values.clone(), 1, 1).unwrap())[0].rhat < 1.01);
-    values[..400].fill(0.5);
-    let column = diagnose(&Draws::new(values, 1, 1).unwrap())[0];
-    assert!(column.rhat > 1.01 && column.ess_tail < 50.0, "{column:?}");
-}
-
-#[test]
-fn antithetic_chains_exceed_their_length_and_the_cap_is_reported() {
-    let draws = Draws::new(series(1, 1000, -0.9, 1), 1, 1).unwrap();
-    let diagnostics = diagnose(&draws);
-    assert!((diagnostics[0].ess_bulk - 3000.0).abs() < 1e-9);
-    assert!(Summary::of_chains(&draws, &diagnostics).to_string().contains("capped at 3000"));
 }
 
 #[test]
 fn estimates_match_hand_calculation_with_and_without_equal_weights() {
     let plain = Draws::new(vec![1.0, 8.0, 2.0, 4.0, 6.0, 0.0], 1, 2).unwrap();
-    let equal = Weighted(plain.clone(), vec![1.0 / 3.0; 3]);
+    let equal = Samples::weighted(plain.clone(), vec![1.0; 3]).unwrap();
     for estimator in [&plain as &dyn SampleEstimator, &equal] {
         let (covariance, quantiles) = (estimator.covariance(), estimator.quantiles(&[0.0, 0.75]));
         let found =
@@ -120,13 +163,14 @@ fn estimates_match_hand_calculation_with_and_without_equal_weights() {
 
 #[test]
 fn weights_count_and_draws_of_weight_zero_do_not() {
-    let weighted = Weighted(Draws::new(vec![0.0, 1.0, -5.0], 1, 1).unwrap(), vec![0.9, 0.1, 0.0]);
+    let draws = Draws::new(vec![0.0, 1.0, -5.0], 1, 1).unwrap();
+    let weighted = Samples::weighted(draws, vec![0.9, 0.1, 0.0]).unwrap();
     assert!((weighted.mean()[0] - 0.1).abs() < 1e-15);
     assert!((weighted.expectation(|x| x[0].sqrt()) - 0.1).abs() < 1e-15);
     assert_eq!(weighted.quantile(0.0).unwrap(), [0.0]);
     let summary = tally(&[0.9f64.ln(), 0.1f64.ln()]).summary().unwrap();
     assert!((summary.ess - 1.0 / 0.82).abs() < 1e-14);
-    assert!(tally(&[f64::NEG_INFINITY; 3]).summary().is_err());
+    assert!(WeightTally::new(3).summary().is_err());
 }
 
 #[test]

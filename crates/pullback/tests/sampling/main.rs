@@ -1,8 +1,10 @@
 //! Estimators, kernels, the chain driver and exact sampling through a map, against exact answers.
 
+mod chain_diagnostics;
 mod driver;
 mod estimators;
 mod invariance;
+mod monte_carlo;
 mod through_a_map;
 
 use pullback::mcmc::{ChainOptions, MHKernel, MHProposal};

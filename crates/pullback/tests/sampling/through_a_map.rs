@@ -8,8 +8,11 @@ use pullback::{
 
 use crate::{Z_LIMIT, assert_moments, refused};
 
-const IMPORTANCE: ImportanceOptions =
-    ImportanceOptions { seed: Some(1), on_error: pullback::OnError::Raise };
+const IMPORTANCE: ImportanceOptions = ImportanceOptions {
+    points: pullback::Points::Random,
+    seed: Some(1),
+    on_error: pullback::OnError::Raise,
+};
 
 fn options() -> PcnOptions {
     PcnOptions { seed: Some(1), ..Default::default() }
