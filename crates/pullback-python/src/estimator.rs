@@ -12,7 +12,7 @@ use pyo3::PyClass;
 use pyo3::prelude::*;
 use pyo3::types::{PySlice, PyString};
 
-use crate::arguments::{count, flag, optional};
+use crate::arguments::{self, count, flag, optional};
 use crate::array::{self, Array, Input};
 use crate::diagnostics::ess_method;
 use crate::error::{invalid, to_python, wrong_type};
@@ -360,8 +360,13 @@ impl PySampleEstimator {
     }
 
     /// A table with a row for each coordinate, and any warnings under it.
-    fn summary(&self, py: Python<'_>) -> PySummary {
-        PySummary(py.detach(|| self.estimator.summary()))
+    #[pyo3(signature = (*, threads = None))]
+    fn summary(
+        &self,
+        py: Python<'_>,
+        #[pyo3(from_py_with = arguments::threads)] threads: Option<usize>,
+    ) -> PyResult<PySummary> {
+        job::run(py, threads, false, |_| Ok(PySummary(self.estimator.summary())))
     }
 
     fn __repr__(&self, py: Python<'_>) -> String {
