@@ -4,7 +4,15 @@ use super::mixture::{Mixture, TemperedMode};
 use super::pool::{Pool, Samples, Shares, log_add};
 use crate::approximate::Mode;
 use crate::run::Result;
-use crate::tune;
+
+/// The share of a bridge density that the guards together may hold.
+const GUARDED_SHARE: f64 = 0.15;
+/// The factor by which β grows in a step that one grid can still resolve.
+const GROWTH: f64 = 3.2;
+/// A β within this factor of 1 becomes 1.
+const LAST_STRETCH: f64 = 1.3;
+/// The share of the effective sample size that a step keeps.
+const KEPT_ESS: f64 = 0.4;
 
 /// One density of the bridge: ρ exp(β ℓ), normalised, plus a Gaussian *guard* at each known mode
 /// that this temperature would starve.
@@ -32,7 +40,7 @@ impl Bridge {
                 .collect();
             for (mode, claim) in modes.iter().zip(&claims) {
                 let tempered = TemperedMode::new(mode, beta)?;
-                let shortfall = tune("GUARD", 0.15) * claim / claims.iter().sum::<f64>()
+                let shortfall = GUARDED_SHARE * claim / claims.iter().sum::<f64>()
                     - (tempered.log_mass - log_mass).exp();
                 if shortfall > 0.0 {
                     guards.0.push((shortfall, tempered.gaussian(1.0)?));
@@ -61,19 +69,18 @@ impl Bridge {
 /// depend on the dimension. So β grows by a fixed factor, or further if the effective sample size
 /// allows. If the map is `lagging`, only the effective sample size counts.
 pub fn next_beta(beta: f64, samples: &Samples, modes: &[Mode], lagging: bool) -> f64 {
-    let growth = tune("GROWTH", 3.2);
     let mut next = beta + step_by_ess(beta, samples);
     if !lagging {
-        next = next.max(growth * beta);
+        next = next.max(GROWTH * beta);
     }
     // The draws cannot see a narrow mode. A row sum bounds the largest curvature.
     let curvature = (modes.iter().flat_map(|mode| mode.precision.chunks_exact(mode.centre.len())))
         .map(|row| row.iter().map(|entry| entry.abs()).sum::<f64>())
         .fold(0.0, f64::max);
     if modes.len() > 1 {
-        next = next.min(growth * beta + growth / curvature);
+        next = next.min(GROWTH * beta + GROWTH / curvature);
     }
-    if next >= 1.0 / tune("SNAP", 1.3) {
+    if next >= 1.0 / LAST_STRETCH {
         return 1.0;
     }
     // Equal factors for the remaining steps leave no small one at the end.
@@ -81,8 +88,9 @@ pub fn next_beta(beta: f64, samples: &Samples, modes: &[Mode], lagging: bool) ->
     if beta > 0.0 && steps <= 4.0 { beta.powf(1.0 - 1.0 / steps) } else { next }
 }
 
-/// The step in β that halves the conditional effective sample size (Zhou, Johansen and Aston
-/// 2016, "Toward automatic model comparison"). Points of zero density are left out: they go at once.
+/// The step in β that keeps [`KEPT_ESS`] of the conditional effective sample size (Zhou, Johansen
+/// and Aston 2016, "Toward automatic model comparison"). Points of zero density are left out: they
+/// go at once.
 fn step_by_ess(beta: f64, samples: &Samples) -> f64 {
     let pairs =
         samples.log_likelihoods.iter().zip(&samples.log_map).filter(|(value, _)| value.is_finite());
@@ -94,7 +102,7 @@ fn step_by_ess(beta: f64, samples: &Samples) -> f64 {
     };
     let now = log_mass(beta);
     let keeps_enough = |step: f64| {
-        2.0 * log_mass(beta + step) - now - log_mass(beta + 2.0 * step) >= tune("ESS", 0.4).ln()
+        2.0 * log_mass(beta + step) - now - log_mass(beta + 2.0 * step) >= KEPT_ESS.ln()
     };
     let (mut low, mut high) = (1e-300f64.ln(), 0.0);
     if values.is_empty() || keeps_enough(1.0) {

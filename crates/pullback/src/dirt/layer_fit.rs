@@ -7,7 +7,21 @@ use super::target::{Target, transport};
 use crate::map::{Direction, Layer, TrainLayer};
 use crate::run::{Result, Stream, fill_normal, zeros};
 use crate::tensor::{Cross, Growth};
-use crate::tune;
+
+/// A sweep is judged on a tenth as many draws as it has evaluations, within these bounds.
+const MIN_DRAWS: usize = 400;
+const MAX_DRAWS: usize = 3000;
+/// Sweeps have stalled when one leaves more than this share of the error.
+const STALLED: f64 = 0.85;
+/// They then stop if the error is within this many tolerances.
+const NEAR_ENOUGH: f64 = 3.0;
+/// Probes added at each core in a layer's first sweep, and in its later ones.
+const FIRST_KICK: usize = 2;
+const KICK: usize = 3;
+/// The fewest columns of a core's block under adaptive ranks.
+const MIN_COLUMNS: usize = 4;
+/// The share of the tolerance that cutting singular values may use.
+const TRUNCATION_SHARE: f64 = 0.3;
 
 /// What a layer is to do: lead from `layers`, which aim at `from`, on to `to`.
 pub struct Task<'a> {
@@ -57,9 +71,9 @@ impl Task<'_> {
         let mut best: Option<Fit> = None;
         cross.change_function();
         for sweep in 0..effort.max_sweeps {
-            let growth = effort.growth(sweep, dim, self.layers.is_empty());
+            let growth = effort.growth(sweep, dim);
             let cost = cross.cost(growth);
-            let draws = (cost / 10).clamp(tune("DRAWS", 400.0) as usize, 3000);
+            let draws = (cost / 10).clamp(MIN_DRAWS, MAX_DRAWS);
             match target.reserve(cost + draws) {
                 Err(_) if best.is_some() => break,
                 outcome => outcome?,
@@ -85,25 +99,13 @@ impl Task<'_> {
                 effort,
                 stream,
             )?;
-            if tune("DEBUG", 0.0) > 0.0 {
-                eprintln!(
-                    "   beta {:.2e} {:?} sweep {sweep} ranks {:?} own {:.3} total {:.3} evals {}",
-                    self.to.beta,
-                    self.ratio,
-                    &fit.ranks[..fit.ranks.len().min(12)],
-                    fit.own_error,
-                    fit.hellinger,
-                    target.tally().evaluations
-                );
-            }
             let (error, best_error) =
                 (fit.own_error, best.as_ref().map_or(f64::INFINITY, |best| best.own_error));
             if error < best_error {
                 best = Some(fit);
             }
             if error <= effort.tolerance
-                || (error > tune("GAIN", 0.85) * best_error
-                    && best_error < tune("GIVEUP", 3.0) * effort.tolerance)
+                || (error > STALLED * best_error && best_error < NEAR_ENOUGH * effort.tolerance)
             {
                 break;
             }
@@ -181,9 +183,8 @@ impl Effort {
         32 + 16 * self.fixed_rank.unwrap_or(0)
     }
 
-    fn growth(self, sweep: usize, dim: usize, first_layer: bool) -> Growth {
-        let _ = first_layer;
-        let kick = if sweep == 0 { tune("KICK0", 2.0) } else { tune("KICK", 3.0) } as usize;
+    fn growth(self, sweep: usize, dim: usize) -> Growth {
+        let kick = if sweep == 0 { FIRST_KICK } else { KICK };
         match self.fixed_rank {
             Some(rank) => Growth {
                 kick: if sweep == 0 { 0 } else { kick },
@@ -193,9 +194,9 @@ impl Effort {
             },
             None => Growth {
                 kick,
-                min_columns: tune("MINCOL", 4.0) as usize,
+                min_columns: MIN_COLUMNS,
                 max_rank: self.max_rank,
-                tolerance: tune("SVD", 0.3) * self.tolerance / (dim as f64).sqrt(),
+                tolerance: TRUNCATION_SHARE * self.tolerance / (dim as f64).sqrt(),
             },
         }
     }

@@ -268,10 +268,9 @@ impl Cross {
             let solved = right.coefficients(block.subcols(0, known).transpose());
             block.subcols_mut(0, known).copy_from(solved.transpose());
         }
-        let probe_weight = crate::tune("PROBE", PROBE_WEIGHT);
         let groups = [(0, known, 1.0)]
             .into_iter()
-            .chain((known..columns.len()).map(|probe| (probe, 1, probe_weight)));
+            .chain((known..columns.len()).map(|probe| (probe, 1, PROBE_WEIGHT)));
         for (first, count, weight) in groups {
             let mut group = block.subcols_mut(first, count);
             let norm = group.norm_l2();
@@ -300,15 +299,13 @@ impl Cross {
                 rows.copy_from_slice(product.col_as_slice(node));
             }
         }
-        let power = crate::tune("POWER", 1.0);
         let log_sizes: Vec<f64> =
-            left.pivots.iter().map(|pivot| pivot.log_norm + power * pivot.log_weight).collect();
+            left.pivots.iter().map(|pivot| pivot.log_norm + pivot.log_weight).collect();
         let peak = log_sizes.iter().copied().fold(f64::MIN, f64::max);
         let sizes: Vec<f64> =
             log_sizes.iter().map(|log_size| (log_size - peak).exp().max(1e-8)).collect();
-        let extra: Vec<f64> = self.grid.weights.iter().map(|w| w.powf(power - 1.0)).collect();
         let weighted = Mat::from_fn(rank * size, values.ncols(), |row, column| {
-            values[(row, column)] * sizes[row % rank] * extra[row / rank]
+            values[(row, column)] * sizes[row % rank]
         });
 
         let rows = maxvol(weighted.as_ref());

@@ -10,6 +10,8 @@ use crate::math::normal::{from_signed_tails, to_signed_tails};
 
 /// The elements end this many deviations from the centre.
 const REACH: f64 = 4.0;
+/// The elements have equal mass under a normal law of this deviation.
+const SPREAD: f64 = 2.5;
 
 /// An element as seen from one end of the line, in probabilities.
 #[derive(Debug, Clone, Copy)]
@@ -158,14 +160,13 @@ fn spans(half_edges: &[f64], count: usize) -> Vec<Span> {
 
 /// The ends of the lower elements, as probabilities that rise from 0 to at least 1/2.
 fn half_edges(num_elems: usize) -> Vec<f64> {
-    let spread: f64 = crate::tune("SPREAD", 2.5);
-    let mut outermost = [REACH / spread];
+    let mut outermost = [REACH / SPREAD];
     to_signed_tails(&mut outermost);
     let step = (1.0 - 2.0 * outermost[0]) / num_elems as f64;
     let mut edges: Vec<f64> =
         (0..num_elems.div_ceil(2)).map(|i| outermost[0] + step * i as f64).collect();
     from_signed_tails(&mut edges);
-    edges.iter_mut().for_each(|u| *u *= spread);
+    edges.iter_mut().for_each(|u| *u *= SPREAD);
     to_signed_tails(&mut edges);
     let last = if num_elems.is_multiple_of(2) { 0.5 } else { 1.0 - edges[edges.len() - 1] };
     [vec![0.0], edges, vec![last]].concat()
