@@ -1,8 +1,9 @@
 """Times pullback and deep-tensor-py side by side, and prints Markdown tables.
 
 Run it with scripts/bench. Both libraries get one thread, Lagrange1(30), the same fixed rank, three
-layers at the same temperatures, one sweep a layer and the approximate ratio. Time spent inside the
-potential is subtracted. Each figure is the best of as many repeats as fit in --seconds.
+layers at the same temperatures, one sweep a layer and the approximate ratio. Times are the calling
+thread's processor time, less that spent inside the potential; only the gain from a second thread is
+taken by the wall clock. Each figure is the best of as many repeats as fit in --seconds.
 """
 
 import argparse
@@ -47,10 +48,10 @@ class Potential:
         self.seconds = 0.0
 
     def __call__(self, x: Any) -> Any:
-        start = time.perf_counter()
+        start = time.thread_time()
         coupling = x[:, 1:] - 0.5 * self.sin(2 * x[:, :-1])
         values = 0.5 * (x**2).sum(1) + 2 * (coupling**2).sum(1)
-        self.seconds += time.perf_counter() - start
+        self.seconds += time.thread_time() - start
         return values
 
 
@@ -143,9 +144,9 @@ def best_time(work: Callable[[], object], potential: Potential, budget: float) -
     best, deadline = np.inf, time.perf_counter() + budget
     while best == np.inf or time.perf_counter() < deadline:
         potential.seconds = 0.0
-        start = time.perf_counter()
+        start = time.thread_time()
         work()
-        best = min(best, time.perf_counter() - start - potential.seconds)
+        best = min(best, time.thread_time() - start - potential.seconds)
     return best
 
 
@@ -174,13 +175,15 @@ def measure(side: Ours | Peer, what: Iterable[str], budget: float) -> dict[str, 
 
 
 def thread_speedup(ours: Ours, budget: float) -> float:
-    """Two threads against one, on a batch that takes one thread about half a second."""
-    rs = reference_points(int(0.5 / time_per_point(ours, "eval_irt", BATCH, 0)), ours.dim)
-    one, two = (
-        best_time(lambda n=threads: ours.dirt.eval_irt(rs, threads=n), ours.potential, budget)
-        for threads in (1, 2)
-    )
-    return one / two
+    """Two threads against one, in turns, on a batch that takes one about a tenth of a second."""
+    rs = reference_points(int(0.1 / time_per_point(ours, "eval_irt", BATCH, 0)), ours.dim)
+    best, deadline = {1: np.inf, 2: np.inf}, time.perf_counter() + 2 * budget
+    while best[2] == np.inf or time.perf_counter() < deadline:
+        for threads in best:
+            start = time.perf_counter()
+            ours.dirt.eval_irt(rs, threads=threads)
+            best[threads] = min(best[threads], time.perf_counter() - start)
+    return best[1] / best[2]
 
 
 def extra_megabytes(dim: int, rank: int) -> float:
