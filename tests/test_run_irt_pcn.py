@@ -211,3 +211,25 @@ def test_a_start_at_zero_density_and_a_trailing_marginal_of_many_layers_are_refu
     assert raised.value.partial_result is None
     with pytest.raises(ValueError, match=r"^subset .* one layer"):
         pcn(banana, dirt, r0=[0], subset="last")
+    for method in [dirt.eval_irt, dirt.eval_rt, dirt.eval_potential, dirt.eval_pdf]:
+        with pytest.raises(ValueError, match=r"^subset .* one layer"):
+            method([[0.0]], subset="last")
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "kind"),
+    [
+        ("n", 0, ValueError),
+        ("n", 10.0, TypeError),
+        ("dirt", banana, TypeError),
+        ("potential", lambda xs: xs, ValueError),
+    ],
+)
+def test_importance_sampling_refuses_bad_input_by_name(name, value, kind):
+    with pytest.raises(kind, match=f"^{name} "):
+        weighted(**{name: value})
+
+
+def test_a_built_map_inverts_itself_eight_deviations_out(dirt):
+    rs = np.random.default_rng(1).uniform(-8, 8, (5000, 2))
+    np.testing.assert_allclose(dirt.eval_rt(dirt.eval_irt(rs)[0])[0], rs, rtol=0, atol=1e-9)
