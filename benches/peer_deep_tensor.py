@@ -7,14 +7,17 @@ taken by the wall clock. Each figure is the best of as many repeats as fit in --
 """
 
 import argparse
+import math
 import os
 import platform
 import resource
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import version
+from itertools import pairwise
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
@@ -28,7 +31,7 @@ BETAS = [0.1, 0.3, 1.0]
 # The peer is fastest per point near 1000, and its memory grows with the batch.
 PEER_BATCHES = [300, 1000, 3000]
 BATCH = 20_000
-PEER_STEPS, STEPS = 30, 5000
+PEER_STEPS, STEPS = 100, 5000
 # Times faster than the peer, and the unit that the times are shown in.
 TARGETS = {
     "construction": (50, "a map"),
@@ -186,6 +189,27 @@ def thread_speedup(ours: Ours, budget: float) -> float:
     return best[1] / best[2]
 
 
+def useful_flops(dim: int, rank: int) -> int:
+    """The arithmetic on a train's tables for one point of eval_irt; a multiply-add counts two.
+
+    At each core: the distinct products of the row vector's entries, a quadratic form for each step
+    of the search among the elements and two tails, and the row times an element's two matrices.
+    Padding, root finding and the normal law's functions take time but are not counted.
+    """
+    steps, flops = math.ceil(math.log2(ELEMENTS + 2)), 0
+    for left, right in pairwise([1, *[rank] * (dim - 1), 1]):
+        products = left * (left + 1) // 2
+        flops += products + 2 * steps * products + 4 * left * right
+    return len(BETAS) * flops
+
+
+def peak_gigaflops(budget: float) -> float:
+    """The rate of NumPy's matrix product, which stands for the core's peak."""
+    matrix, other, product = np.ones((3, 1200, 1200))
+    seconds = best_time(lambda: np.matmul(matrix, other, out=product), Potential(np.sin), budget)
+    return 2 * len(matrix) ** 3 / seconds / 1e9
+
+
 def extra_megabytes(dim: int, rank: int) -> float:
     """The growth of peak memory during eval_irt, less its output. Needs a process of its own."""
 
@@ -244,17 +268,21 @@ def main() -> None:
     options = parser.parse_args()
     cases = [(dim, rank) for dim in options.dims for rank in options.ranks]
     compared = [name for name in TARGETS if name in options.what]
-    rows: dict[str, list[list[object]]] = {name: [] for name in [*everything, "evaluations"]}
+    rows: dict[str, list[list[object]]] = defaultdict(list)
 
     # First, because a child inherits its parent's peak, which PyTorch would raise.
     if "memory" in options.what:
         rows["memory"] = memory_rows(cases)
     for side in (Ours, Peer) if compared else ():
         measure(side(2, 4), compared, 0)
+    peak = peak_gigaflops(options.seconds)
     for case in cases:
         print(f"d = {case[0]}, rank {case[1]}", file=sys.stderr)
         ours = Ours(*case)
         our_times = measure(ours, compared, options.seconds)
+        if "eval_irt" in options.what:
+            rate = useful_flops(*case) / our_times["eval_irt"] / 1e9
+            rows["peak"].append([*case, f"{rate:.1f}", f"{rate / peak:.0%}"])
         if "threads" in options.what:
             speedup = thread_speedup(ours, options.seconds)
             rows["threads"].append([*case, f"{speedup:.2f}x", verdict(speedup >= THREAD_TARGET)])
@@ -278,6 +306,11 @@ def main() -> None:
         header = ["deep-tensor-py", "pullback", "ratio", f"at least {target}x"]
         print_table(f"{name}: time for {unit}", header, rows[name])
     print_table("Evaluations to build a map", ["deep-tensor-py", "pullback"], rows["evaluations"])
+    print_table(
+        f"eval_irt against a matrix product's {peak:.0f} GFLOP/s",
+        ["GFLOP/s", "share"],
+        rows["peak"],
+    )
     print_table(
         "eval_irt on two threads", ["speed-up", f"at least {THREAD_TARGET}x"], rows["threads"]
     )
