@@ -8,3 +8,5 @@ pub mod triangular;
 
 pub(crate) mod lanes;
 pub(crate) mod maxvol;
+pub(crate) mod panels;
+pub(crate) mod sums;

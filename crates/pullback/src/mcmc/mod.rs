@@ -25,9 +25,9 @@ mod start;
 mod tuning;
 
 pub use driver::{MultiChainMCMC, SingleChainMCMC};
-pub use kernel::{MHKernel, MHState, Plan, Step, TransitionKernel};
+pub use kernel::*;
 pub use options::{Callback, ChainOptions, Snapshot, StoppedBy};
-pub use proposal::{CrankNicolsonProposal, MHProposal, Proposal};
+pub use proposal::*;
 pub use report::{KernelInfo, KernelReport, Ladder};
 pub use result::{MCMCResult, Stopped};
 pub use run::RunState;

@@ -9,6 +9,8 @@ const STEP: usize = 0;
 const SIGN_CHANGES: usize = 1;
 const LAST_ERROR: usize = 2;
 const ANCHOR: usize = 3;
+/// How many numbers the iteration keeps.
+pub(super) const LEN: usize = 4;
 const DRIFT: f64 = 10.0;
 const GAIN_DECAY: f64 = 0.75;
 /// Keeps a step's square finite and positive, whatever the target.
@@ -25,10 +27,45 @@ pub(super) fn step(tuning: &[f64]) -> f64 {
     tuning[STEP]
 }
 
-/// Learns from one step's acceptance probability. The step size never exceeds `largest`.
-pub(super) fn adapt(tuning: &mut [f64], acceptance: f64, dim: usize, largest: f64) {
-    // A random walk is best at 0.44 in one dimension and 0.234 in many (Gelman et al. 1996).
-    let error = acceptance - (0.234 + 0.206 / dim as f64);
+/// Begins again from `step`, with the full gain.
+pub(super) fn restart(tuning: &mut [f64], step: f64) {
+    tuning[..LEN].copy_from_slice(&begin(step));
+}
+
+/// The best step of a random walk on N(0, I) (Gelman, Roberts and Gilks 1996).
+pub(super) fn walk_scale(dim: usize) -> f64 {
+    2.38 / (dim as f64).sqrt()
+}
+
+/// Its acceptance rate: 0.44 in one dimension, and 0.234 in many.
+pub(super) fn walk_rate(dim: usize) -> f64 {
+    0.234 + 0.206 / dim as f64
+}
+
+/// A step size that is fixed, or else tuned.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) struct StepSize(pub Option<f64>);
+
+impl StepSize {
+    /// The tuning numbers, of which a fixed step has none.
+    pub fn begin(self, first: f64) -> Vec<f64> {
+        if self.0.is_some() { Vec::new() } else { begin(first) }
+    }
+
+    #[inline]
+    pub fn get(self, tuning: &[f64]) -> f64 {
+        self.0.unwrap_or_else(|| step(tuning))
+    }
+
+    pub fn adapt(self, tuning: &mut [f64], error: f64, largest: f64) {
+        if self.0.is_none() {
+            adapt(tuning, error, largest);
+        }
+    }
+}
+
+/// Learns from the `error` α − α* of one step. The step size never exceeds `largest`.
+pub(super) fn adapt(tuning: &mut [f64], error: f64, largest: f64) {
     if error * tuning[LAST_ERROR] < 0.0 {
         tuning[SIGN_CHANGES] += 1.0;
     }

@@ -221,6 +221,12 @@ impl<'a> Site<'a> {
         self.states.gradient(self.index)
     }
 
+    /// The densities there.
+    #[inline]
+    pub fn densities(self) -> &'a Densities {
+        &self.states.densities[self.index]
+    }
+
     /// All coordinates, with those of other blocks.
     pub fn whole_position(self) -> &'a [f64] {
         self.states.whole().position(self.index)

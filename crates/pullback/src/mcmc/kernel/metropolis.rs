@@ -2,15 +2,14 @@
 
 use std::sync::Arc;
 
-use rand::RngExt;
-use rand_distr::Exp1;
 use serde::{Deserialize, Serialize};
 
+use super::proposer::{Attempts, Proposer, ProposerState, acceptance, accepts};
 use super::{Plan, Step, TransitionKernel};
 use crate::estimate::{WeightSummary, WeightTally};
-use crate::mcmc::Proposal;
-use crate::model::{Densities, States, Target, next_batch_len};
-use crate::run::{Purpose, Result, Stream, stream};
+use crate::mcmc::{KernelReport, Proposal};
+use crate::model::{Problem, Site, States, Target, next_batch_len};
+use crate::run::{Purpose, Result, Stream};
 
 /// Accepts a candidate x′ with probability min(1, π(x′) q(x | x′) / (π(x) q(x′ | x))).
 ///
@@ -18,26 +17,21 @@ use crate::run::{Purpose, Result, Stream, stream};
 /// so do those of many steps. See Hastings (1970), Biometrika 57.
 #[derive(Debug, Clone)]
 pub struct MHKernel {
-    proposal: Arc<dyn Proposal>,
-    uses_reference: bool,
+    proposer: Proposer,
     ignores_state: bool,
 }
 
 /// What an [`MHKernel`] carries from one step to the next.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct MHState {
-    chains: Vec<ChainState>,
+    proposer: ProposerState,
+    decisions: Vec<Stream>,
+    attempts: Attempts,
+    log_ratios: Vec<f64>,
     /// A candidate for each chain, for one step or several; the first `used` are spent.
     candidates: States,
     used: usize,
     weights: WeightTally,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-struct ChainState {
-    proposals: Stream,
-    decisions: Stream,
-    tuning: Vec<f64>,
 }
 
 impl MHKernel {
@@ -48,8 +42,7 @@ impl MHKernel {
 
     /// The kernel for a proposal whose type is chosen at run time.
     pub fn shared(proposal: Arc<dyn Proposal>) -> Self {
-        let (uses_reference, ignores_state) = (proposal.uses_reference(), proposal.ignores_state());
-        Self { proposal, uses_reference, ignores_state }
+        Self { ignores_state: proposal.ignores_state(), proposer: Proposer::new(proposal) }
     }
 
     /// Draws and evaluates the candidates of the next step, or of as many as can be foreseen.
@@ -62,42 +55,47 @@ impl MHKernel {
         remaining: usize,
     ) -> Result<()> {
         let (dim, count) = (chains.dim(), chains.len());
-        let steps = if self.ignores_state {
+        let steps = if self.ignores_state && !target.is_nested() {
             next_batch_len(state.candidates.len(), dim).div_ceil(count).min(remaining).max(1)
         } else {
             1
         };
         state.used = 0;
         let mut room = state.candidates.reset(steps * count)?;
+        self.proposer.prepare(&mut state.proposer, chains)?;
         for _ in 0..steps {
-            for (index, chain) in state.chains.iter_mut().enumerate() {
+            for chain in 0..count {
                 let candidate;
                 (candidate, room) = room.split_at_mut(dim);
-                let position = chains.position(index);
-                self.proposal.propose(&chain.tuning, position, candidate, &mut chain.proposals)?;
+                self.proposer.propose(&mut state.proposer, chain, chains.site(chain), candidate)?;
             }
         }
         target.evaluate(&mut state.candidates)
     }
 
-    /// The target's log density with respect to the measure that the proposal's refers to.
+    /// log π(to) / q(to), for a proposal that ignores the state.
     #[inline]
-    fn log_target(&self, densities: &Densities) -> f64 {
-        if self.uses_reference { densities.log_likelihood } else { densities.log_target() }
+    fn log_weight(&self, tuning: &[f64], from: Site, to: Site) -> Result<f64> {
+        match self.proposer.log_target(to.densities()) {
+            f64::NEG_INFINITY => Ok(f64::NEG_INFINITY),
+            log => Ok(log - self.proposer.proposal.log_density_at(tuning, from, to.position())?),
+        }
     }
 }
 
 impl TransitionKernel for MHKernel {
     type State = MHState;
 
+    fn check(&self, problem: &Problem, dim: usize) -> Result<()> {
+        self.proposer.proposal.check(problem, dim)
+    }
+
     fn begin(&self, plan: &Plan) -> Result<MHState> {
-        let chain = |index| ChainState {
-            proposals: stream(plan.seed, Purpose::Proposal, index),
-            decisions: stream(plan.seed, Purpose::Acceptance, index),
-            tuning: self.proposal.initial_tuning(plan.dim),
-        };
         Ok(MHState {
-            chains: (0..plan.chains as u64).map(chain).collect(),
+            proposer: self.proposer.begin(plan)?,
+            decisions: plan.streams(Purpose::Acceptance),
+            attempts: Attempts::default(),
+            log_ratios: vec![0.0; plan.chains],
             candidates: States::new(plan.dim),
             used: 0,
             weights: WeightTally::new(plan.steps.saturating_mul(plan.chains)),
@@ -113,55 +111,59 @@ impl TransitionKernel for MHKernel {
         step: Step,
         accepted: &mut [bool],
     ) -> Result<()> {
-        if state.used == state.candidates.len() {
+        if !self.is_ahead(state) {
             self.refill(state, chains, target, step.remaining)?;
         }
-        for (index, (chain, accepted)) in state.chains.iter_mut().zip(accepted).enumerate() {
-            let (candidates, at) = (&state.candidates, state.used + index);
-            let (from, to) = (chains.position(index), candidates.position(at));
-            let mut log_weight = self.log_target(&candidates.densities()[at]);
-            let mut log_ratio = f64::NEG_INFINITY;
-            if log_weight > f64::NEG_INFINITY {
-                log_weight -= self.proposal.log_density(&chain.tuning, from, to)?;
-                let log_return = self.proposal.log_density(&chain.tuning, to, from)?;
-                log_ratio = log_weight - (self.log_target(&chains.densities()[index]) - log_return);
-            }
-            if self.ignores_state {
+        let first = state.used;
+        state.used += accepted.len();
+        for (chain, accepted) in accepted.iter_mut().enumerate() {
+            let (from, to) = (chains.site(chain), state.candidates.site(first + chain));
+            let tuning = state.proposer.tuning(chain);
+            let log_ratio = if self.ignores_state {
+                let log_weight = self.log_weight(tuning, from, to)?;
                 state.weights.add(log_weight);
-            }
-            *accepted = accepts(log_ratio, &mut chain.decisions);
+                log_weight - self.log_weight(tuning, to, from)?
+            } else {
+                self.proposer.log_ratio(tuning, from, to)?
+            };
+            state.log_ratios[chain] = log_ratio;
+            *accepted = accepts(log_ratio, &mut state.decisions[chain]);
             if *accepted {
-                chains.replace(index, candidates, at);
+                chains.replace(chain, &state.candidates, first + chain);
             }
-            if step.adapt {
-                let acceptance = if log_ratio.is_nan() { 0.0 } else { log_ratio.min(0.0).exp() };
-                self.proposal.adapt(&mut chain.tuning, chains.position(index), acceptance);
+            state.attempts.count(step, *accepted);
+        }
+        if self.proposer.adapts(step) {
+            for (chain, &log_ratio) in state.log_ratios.iter().enumerate() {
+                let position = chains.position(chain);
+                self.proposer.adapt(&mut state.proposer, chain, position, acceptance(log_ratio));
             }
         }
-        state.used += chains.len();
         Ok(())
     }
 
     fn uses_reference(&self) -> bool {
-        self.uses_reference
+        self.proposer.uses_reference
+    }
+
+    fn uses_gradient(&self) -> bool {
+        self.proposer.features.uses_gradient
     }
 
     fn needs_tuning(&self, dim: usize) -> bool {
-        !self.proposal.initial_tuning(dim).is_empty()
+        self.proposer.proposal.needs_tuning(dim)
     }
 
+    #[inline]
     fn is_ahead(&self, state: &MHState) -> bool {
         state.used < state.candidates.len()
+    }
+
+    fn report(&self, state: &MHState, report: &mut KernelReport) {
+        report.parts.push(self.proposer.info(&state.proposer, "MH".into(), state.attempts));
     }
 
     fn candidate_weights(&self, state: &MHState) -> Option<WeightSummary> {
         state.weights.summary().ok()
     }
-}
-
-/// The Metropolis decision. A log ratio of zero is accepted, and NaN is not.
-#[inline]
-fn accepts(log_ratio: f64, stream: &mut Stream) -> bool {
-    // −log U is exponential, and is drawn without a logarithm.
-    log_ratio + stream.sample::<f64, _>(Exp1) >= 0.0
 }

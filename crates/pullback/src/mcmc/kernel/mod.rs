@@ -1,8 +1,23 @@
 //! Transition kernels: steps that leave the target invariant.
 
+mod any;
+mod custom;
+mod delayed_rejection;
+mod generalised;
+mod gibbs;
+mod hamiltonian;
 mod metropolis;
+mod proposer;
+mod tempering;
 
+pub use any::{Kernel, KernelState};
+pub use custom::{CustomKernel, CustomState, LogDensity};
+pub use delayed_rejection::{DRKernel, DRState};
+pub use generalised::{GMHKernel, GMHState};
+pub use gibbs::{GibbsKernel, GibbsState};
+pub use hamiltonian::{HMCKernel, Hamiltonian, HamiltonianState, NUTSKernel};
 pub use metropolis::{MHKernel, MHState};
+pub use tempering::{ParallelTempering, TemperingState};
 
 use rand::RngExt;
 use serde::de::DeserializeOwned;

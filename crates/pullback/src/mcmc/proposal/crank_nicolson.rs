@@ -1,7 +1,14 @@
 //! The preconditioned Crank–Nicolson proposal.
 
-use super::Proposal;
+use std::sync::Arc;
+
+use super::random_walk::{displace, whitened_square};
+use super::{Features, Proposal, check_size};
+use crate::distribution::Gaussian;
+use crate::math::normal::LOG_SQRT_2PI;
+use crate::math::sums::sum_over;
 use crate::mcmc::tuning;
+use crate::model::{Problem, Site};
 use crate::run::{Error, Result, Stream, fill_normal};
 
 /// r′ = ρ r + β ξ, with ξ ~ N(0, I) and ρ² + β² = 1 (Cotter, Roberts, Stuart and White 2013).
@@ -9,18 +16,23 @@ use crate::run::{Error, Result, Stream, fill_normal};
 /// It leaves N(0, I) invariant, so acceptance depends on the likelihood alone. On a pullback, r is
 /// the map's reference coordinate. On an inference problem it is the prior's: for a Gaussian prior
 /// N(m, C) this is x′ = m + ρ (x − m) + β C^½ ξ, and any other prior is left invariant in the same
-/// way. A problem with neither map nor prior is refused.
-#[derive(Debug, Clone, Copy, PartialEq)]
+/// way. A problem with neither map nor prior is refused, unless the proposal is given a
+/// Gaussian to move [`about`](Self::about).
+#[derive(Debug, Clone)]
 pub struct CrankNicolsonProposal {
     /// ρ and β. Both are kept, because either loses its digits when found from the other near 1.
     fixed: Option<(f64, f64)>,
+    gaussian: Option<Arc<Gaussian>>,
 }
 
 impl CrankNicolsonProposal {
     /// The proposal with correlation ρ in (−1, 1). At 0, candidates are independent.
     pub fn new(correlation: f64) -> Result<Self> {
         if correlation.abs() < 1.0 {
-            return Ok(Self { fixed: Some((correlation, complement(correlation))) });
+            return Ok(Self {
+                fixed: Some((correlation, complement(correlation))),
+                gaussian: None,
+            });
         }
         Err(Error::invalid("correlation", format!("must be between -1 and 1, not {correlation}")))
     }
@@ -28,7 +40,7 @@ impl CrankNicolsonProposal {
     /// The proposal with step size β in (0, 1], so that ρ = √(1 − β²).
     pub fn from_beta(beta: f64) -> Result<Self> {
         if beta > 0.0 && beta <= 1.0 {
-            return Ok(Self { fixed: Some((complement(beta), beta)) });
+            return Ok(Self { fixed: Some((complement(beta), beta)), gaussian: None });
         }
         Err(Error::invalid("beta", format!("must be above 0 and at most 1, not {beta}")))
     }
@@ -37,14 +49,25 @@ impl CrankNicolsonProposal {
     pub fn from_dt(dt: f64) -> Result<Self> {
         if dt > 0.0 && dt.is_finite() {
             let beta = 4.0 * (dt / 2.0).sqrt() / (2.0 + dt);
-            return Ok(Self { fixed: Some(((2.0 - dt) / (2.0 + dt), beta)) });
+            return Ok(Self { fixed: Some(((2.0 - dt) / (2.0 + dt), beta)), gaussian: None });
         }
         Err(Error::invalid("dt", format!("must be positive and finite, not {dt}")))
     }
 
     /// The proposal for which each chain tunes β during burn-in, starting from 1/2.
     pub fn tuned() -> Self {
-        Self { fixed: None }
+        Self { fixed: None, gaussian: None }
+    }
+
+    /// The same proposal about `gaussian`, such as a Laplace fit, in place of the prior.
+    pub fn about(self, gaussian: Arc<Gaussian>) -> Self {
+        Self { gaussian: Some(gaussian), ..self }
+    }
+
+    /// ρ and β.
+    #[inline]
+    fn coefficients(&self, tuning: &[f64]) -> (f64, f64) {
+        self.fixed.unwrap_or_else(|| (complement(tuning::step(tuning)), tuning::step(tuning)))
     }
 }
 
@@ -61,17 +84,58 @@ impl Proposal for CrankNicolsonProposal {
         candidate: &mut [f64],
         stream: &mut Stream,
     ) -> Result<()> {
-        let (correlation, beta) =
-            self.fixed.unwrap_or_else(|| (complement(tuning::step(tuning)), tuning::step(tuning)));
+        let (correlation, beta) = self.coefficients(tuning);
         fill_normal(stream, candidate);
-        for (noise, r) in candidate.iter_mut().zip(position) {
-            *noise = correlation * r + beta * *noise;
+        let Some(gaussian) = &self.gaussian else {
+            for (noise, r) in candidate.iter_mut().zip(position) {
+                *noise = correlation * r + beta * *noise;
+            }
+            return Ok(());
+        };
+        displace(gaussian.mean(), beta, Some(gaussian), candidate);
+        for (value, (x, mean)) in candidate.iter_mut().zip(position.iter().zip(gaussian.mean())) {
+            *value += correlation * (x - mean);
         }
         Ok(())
     }
 
+    fn log_density(&self, tuning: &[f64], from: &[f64], to: &[f64]) -> Result<f64> {
+        let (rho, beta) = self.coefficients(tuning);
+        let Some(gaussian) = &self.gaussian else {
+            if rho == 0.0 {
+                return Ok(0.0);
+            }
+            let term = |[x, y]: [f64; 2]| y * y - ((y - rho * x) / beta).powi(2);
+            return Ok(0.5 * sum_over([from, to], term));
+        };
+        let centre = from.iter().zip(gaussian.mean()).map(|(x, mean)| mean + rho * (x - mean));
+        let square = whitened_square(gaussian, &centre.collect::<Vec<_>>(), to, |_| {});
+        Ok(-0.5 * square / (beta * beta) - gaussian.log_det() - to.len() as f64 * LOG_SQRT_2PI)
+    }
+
+    /// The proposal is reversible with respect to its Gaussian.
+    fn log_correction(&self, _: &[f64], from: Site, to: Site) -> Result<f64> {
+        Ok(self.gaussian.as_ref().map_or(0.0, |gaussian| {
+            let square =
+                |site: Site| whitened_square(gaussian, gaussian.mean(), site.position(), |_| {});
+            0.5 * (square(to) - square(from))
+        }))
+    }
+
+    fn check(&self, _: &Problem, dim: usize) -> Result<()> {
+        check_size("gaussian", self.gaussian.as_deref(), dim)
+    }
+
     fn uses_reference(&self) -> bool {
-        true
+        self.gaussian.is_none()
+    }
+
+    fn features(&self) -> Features {
+        Features { has_density: true, ..Features::default() }
+    }
+
+    fn step_size(&self, tuning: &[f64]) -> Option<f64> {
+        Some(self.coefficients(tuning).1)
     }
 
     fn ignores_state(&self) -> bool {
@@ -84,7 +148,7 @@ impl Proposal for CrankNicolsonProposal {
 
     fn adapt(&self, tuning: &mut [f64], position: &[f64], acceptance: f64) {
         if self.fixed.is_none() {
-            tuning::adapt(tuning, acceptance, position.len(), 1.0);
+            tuning::adapt(tuning, acceptance - tuning::walk_rate(position.len()), 1.0);
         }
     }
 }
