@@ -30,6 +30,25 @@ pub fn flag(name: &str, value: &Bound<'_, PyAny>) -> PyResult<bool> {
     value.extract().map_err(|_| wrong_type(name, "True or False", value))
 }
 
+/// Anything that can be called.
+pub fn callable(name: &str, value: &Bound<'_, PyAny>) -> PyResult<Py<PyAny>> {
+    if !value.is_callable() {
+        return Err(wrong_type(name, "callable", value));
+    }
+    Ok(value.clone().unbind())
+}
+
+/// Reads each entry of a list, or of anything else with a length, with `read`.
+pub fn each<'py, T>(
+    name: &str,
+    value: &Bound<'py, PyAny>,
+    read: impl Fn(&str, &Bound<'py, PyAny>) -> PyResult<T>,
+) -> PyResult<Vec<T>> {
+    let entries = value.len().and_then(|_| value.try_iter());
+    let entries = entries.map_err(|_| wrong_type(name, "a list", value))?;
+    entries.enumerate().map(|(at, entry)| read(&format!("{name}[{at}]"), &entry?)).collect()
+}
+
 /// Reads the argument `name` with `read`, unless it is None.
 pub fn optional<'py, T>(
     name: &'static str,

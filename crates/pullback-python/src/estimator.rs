@@ -96,7 +96,7 @@ impl PySampleEstimator {
         function: &Bound<'_, PyAny>,
         vectorized: bool,
     ) -> PyResult<(Samples, Vec<usize>)> {
-        let wrapped = PyFunction::new("function", function, self.dim(), vectorized)?;
+        let wrapped = PyFunction::new("function", function, vectorized)?;
         let samples =
             job::run(function.py(), None, false, |_| self.estimator.transformed(&wrapped))?;
         Ok((samples, wrapped.shape().to_vec()))

@@ -6,51 +6,31 @@ use pullback::model::Quantity;
 use pyo3::prelude::*;
 use pyo3::types::PyFloat;
 
+use crate::arguments::callable;
 use crate::array::{self, Input, shape_text};
-use crate::error::{invalid, stop_with, to_python, wrong_type};
+use crate::error::{invalid, stop_with, to_python};
 
 /// It learns the shape of its values from the first call.
 pub struct PyFunction {
     name: &'static str,
     function: Py<PyAny>,
-    dim: usize,
     vectorized: bool,
     shape: OnceLock<Vec<usize>>,
 }
 
 impl PyFunction {
-    /// Wraps the argument `name`: a function of an (n, dim) batch if `vectorized`, else of a point.
+    /// Wraps the argument `name`: a function of an (n, d) batch if `vectorized`, else of a point.
     pub fn new(
         name: &'static str,
         function: &Bound<'_, PyAny>,
-        dim: usize,
         vectorized: bool,
     ) -> PyResult<Self> {
-        if !function.is_callable() {
-            return Err(wrong_type(name, "callable", function));
-        }
-        Ok(Self {
-            name,
-            function: function.clone().unbind(),
-            dim,
-            vectorized,
-            shape: OnceLock::new(),
-        })
+        Ok(Self { name, function: callable(name, function)?, vectorized, shape: OnceLock::new() })
     }
 
     /// The shape of the value at one point.
     pub fn shape(&self) -> &[usize] {
         self.shape.get().map_or(&[], Vec::as_slice)
-    }
-
-    /// Appends the values at each of `points`.
-    pub fn append(&self, points: &[f64], values: &mut Vec<f64>) -> pullback::Result<()> {
-        let dim = self.dim;
-        Python::attach(|py| match self.vectorized {
-            true => self.call(py, points, &[points.len() / dim, dim], values),
-            false => points.chunks_exact(dim).try_for_each(|x| self.call(py, x, &[dim], values)),
-        })
-        .map_err(stop_with)
     }
 
     fn call(
@@ -63,7 +43,8 @@ impl PyFunction {
         py.check_signals()?;
         let returned = self.function.bind(py).call1((array::copied(py, points, given)?,));
         let returned = returned.map_err(|error| {
-            let (point, batch) = (points[..self.dim].to_vec(), points.len() / self.dim);
+            let dim = given[given.len() - 1];
+            let (point, batch) = (points[..dim].to_vec(), points.len() / dim);
             to_python(pullback::Error::Model { source: Box::new(error), point, batch })
         })?;
         if let (Some([]), [_], Ok(number)) =
@@ -99,9 +80,13 @@ impl Quantity for PyFunction {
     fn evaluate(
         &self,
         points: &[f64],
-        _dim: usize,
-        outputs: &mut Vec<f64>,
+        dim: usize,
+        values: &mut Vec<f64>,
     ) -> pullback::Result<()> {
-        self.append(points, outputs)
+        Python::attach(|py| match self.vectorized {
+            true => self.call(py, points, &[points.len() / dim, dim], values),
+            false => points.chunks_exact(dim).try_for_each(|x| self.call(py, x, &[dim], values)),
+        })
+        .map_err(stop_with)
     }
 }

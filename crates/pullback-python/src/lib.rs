@@ -9,6 +9,7 @@ mod arguments;
 mod array;
 mod basis;
 mod build_report;
+mod c_function;
 mod diagnostics;
 mod dirt;
 mod error;
@@ -18,6 +19,7 @@ mod importance;
 mod job;
 mod law;
 mod map;
+mod mcmc;
 mod mcmc_result;
 mod model;
 mod monte_carlo;
@@ -50,6 +52,7 @@ fn _pullback(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(diagnostics::mpsrf, module)?)?;
     module.add_function(wrap_pyfunction!(diagnostics::pareto_k, module)?)?;
     law::add_classes(module)?;
+    mcmc::add_classes(module)?;
     module.add_class::<prior::PyPrior>()?;
     module.add_class::<prior::PyGaussian>()?;
     // The list of public names belongs to the package.

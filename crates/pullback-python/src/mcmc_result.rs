@@ -3,11 +3,13 @@
 use std::sync::{Arc, OnceLock};
 
 use pullback::MCMCResult;
+use pullback::estimate::Samples;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
 use crate::array::{self, Array};
 use crate::estimator::{PySampleEstimator, view};
+use crate::mcmc::report::{PyKernelInfo, PyLadder};
 use crate::outcome::{Outcome, reduce, restore};
 
 /// The draws of a run, in the user's coordinates, with their estimates and diagnostics.
@@ -54,6 +56,39 @@ impl PyMCMCResult {
         let potentials = this.get().result.potentials();
         // SAFETY: the result is behind an `Arc` that the frozen object holds.
         unsafe { view(this, potentials, &[potentials.len()]) }
+    }
+
+    /// The quantity of interest at each row of `xs`, flattened to shape (n, k), or None.
+    #[getter]
+    fn qois<'py>(this: &Bound<'py, Self>) -> PyResult<Option<Array<'py>>> {
+        let Some(qois) = this.get().result.qois() else { return Ok(None) };
+        // SAFETY: the result is behind an `Arc` that the frozen object holds.
+        unsafe { view(this, qois.values(), &[qois.len(), qois.dim()]).map(Some) }
+    }
+
+    /// Estimates of the quantity of interest, or None if the problem has none.
+    #[getter]
+    fn qoi(&self) -> Option<PySampleEstimator> {
+        let chains = Samples::chains(self.result.qois()?.clone());
+        Some(PySampleEstimator::from_samples(chains))
+    }
+
+    /// What each simple kernel, block or stage did after burn-in, in the order that they act.
+    #[getter]
+    fn kernels(&self) -> Vec<PyKernelInfo> {
+        self.result.report().parts.iter().cloned().map(PyKernelInfo).collect()
+    }
+
+    /// The temperatures after parallel tempering, and otherwise None.
+    #[getter]
+    fn ladder(&self) -> Option<PyLadder> {
+        self.result.report().ladder.clone().map(PyLadder)
+    }
+
+    /// The name of the argument that ended the run, or "error".
+    #[getter]
+    fn stopped_by(&self) -> &'static str {
+        self.result.stopped_by().name()
     }
 
     /// The share of steps after burn-in that were accepted.

@@ -41,7 +41,7 @@ pub fn run_monte_carlo<'py>(
     #[pyo3(from_py_with = Bound::is_truthy)] verbose: bool,
 ) -> PyResult<Bound<'py, PyAny>> {
     let map = PyMap::from_argument("prior", prior)?;
-    let qoi = PyFunction::new("qoi", qoi, map.dim(), vectorized)?;
+    let qoi = PyFunction::new("qoi", qoi, vectorized)?;
     let (n, options) =
         (count("n", n)?, MonteCarloOptions { points: points(quasi, replicates)?, seed });
     outcome::run(prior.py(), threads, verbose, MonteCarloResult::warnings, |monitor| {

@@ -62,7 +62,8 @@ fn time_step(value: &Bound<'_, PyAny>) -> PyResult<f64> {
     real("dt", value)
 }
 
-fn chain_count(value: &Bound<'_, PyAny>) -> PyResult<usize> {
+/// `chains`: a count.
+pub fn chain_count(value: &Bound<'_, PyAny>) -> PyResult<usize> {
     count("chains", value)
 }
 

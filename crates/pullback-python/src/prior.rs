@@ -99,7 +99,7 @@ fn listed(entries: impl ExactSizeIterator<Item = String>) -> String {
 /// A scalar `mean` serves every variable.
 #[pyclass(name = "Gaussian", module = "pullback", extends = PyMap, frozen)]
 pub struct PyGaussian {
-    gaussian: Arc<Gaussian>,
+    pub gaussian: Arc<Gaussian>,
     /// Copies of the arguments, by keyword, for pickling.
     arguments: Py<PyDict>,
 }

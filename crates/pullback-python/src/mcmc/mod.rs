@@ -1,0 +1,24 @@
+//! MCMC by hand: problems, proposals, kernels and the drivers that run them.
+
+mod call;
+mod custom;
+mod kernel;
+mod problem;
+mod proposal;
+pub mod report;
+mod sampler;
+
+use pyo3::prelude::*;
+
+pub fn add_classes(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    problem::add_classes(module)?;
+    proposal::add_classes(module)?;
+    kernel::add_classes(module)?;
+    module.add_class::<custom::PyCustomProposal>()?;
+    module.add_class::<custom::PyCustomKernel>()?;
+    module.add_class::<sampler::PyMultiChainMCMC>()?;
+    module.add_class::<sampler::PySingleChainMCMC>()?;
+    module.add_class::<report::PySnapshot>()?;
+    module.add_class::<report::PyKernelInfo>()?;
+    module.add_class::<report::PyLadder>()
+}

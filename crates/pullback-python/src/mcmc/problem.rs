@@ -1,0 +1,173 @@
+//! `pullback.SamplingProblem`, `pullback.InferenceProblem` and their pullbacks.
+
+use std::sync::Arc;
+
+use pullback::model::Problem;
+use pullback::{InferenceProblem, Map, SamplingProblem};
+use pyo3::prelude::*;
+
+use super::call::{Call, NewArguments, call};
+use crate::arguments::{count, optional};
+use crate::error::to_python;
+use crate::estimator::vectorized;
+use crate::function::PyFunction;
+use crate::map::PyMap;
+use crate::model::PyModel;
+
+pub fn add_classes(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<PyProblem>()?;
+    module.add_class::<PySamplingProblem>()?;
+    module.add_class::<PyInferenceProblem>()?;
+    module.add_class::<PyPulledBackProblem>()
+}
+
+/// What is to be sampled: a SamplingProblem, an InferenceProblem, or a pullback of either.
+#[pyclass(name = "Problem", module = "pullback", subclass, frozen)]
+pub struct PyProblem {
+    parts: Arc<Parts>,
+    map: Option<Py<PyMap>>,
+    call: Call,
+}
+
+struct Parts {
+    model: PyModel,
+    dim: usize,
+    prior: Option<Arc<dyn Map>>,
+    qoi: Option<PyFunction>,
+}
+
+impl PyProblem {
+    fn new(
+        model: PyModel,
+        (dim, prior): (usize, Option<Arc<dyn Map>>),
+        qoi: Option<&Bound<'_, PyAny>>,
+        vectorized: bool,
+        call: Call,
+    ) -> PyResult<PyClassInitializer<Self>> {
+        let qoi = optional("qoi", qoi, |name, qoi| PyFunction::new(name, qoi, vectorized))?;
+        let this = Self { parts: Arc::new(Parts { model, dim, prior, qoi }), map: None, call };
+        this.problem().map_err(to_python)?;
+        Ok(this.into())
+    }
+
+    /// The library's problem, which borrows from this one.
+    pub fn problem(&self) -> pullback::Result<Problem<'_>> {
+        let Parts { model, dim, prior, qoi } = &*self.parts;
+        let problem = match prior {
+            Some(prior) => *InferenceProblem::new(model, &**prior),
+            None => *SamplingProblem::new(model, *dim)?,
+        };
+        let problem = qoi.as_ref().map_or(problem, |qoi| problem.with_qoi(qoi));
+        self.map.as_ref().map_or(Ok(problem), |map| problem.pullback(&*map.get().map))
+    }
+}
+
+#[pymethods]
+impl PyProblem {
+    /// The number of variables.
+    #[getter]
+    fn dim(&self) -> usize {
+        self.parts.dim
+    }
+
+    /// The map that the problem has been pulled back through, or None.
+    #[getter]
+    pub fn map(&self) -> Option<&Py<PyMap>> {
+        self.map.as_ref()
+    }
+
+    /// The same target in the reference coordinates of `map`, where any kernel can move.
+    ///
+    /// Starts and draws stay in the user's coordinates. Through the prior, no proposal leaves the
+    /// prior's support; through a Gaussian, the kernel is preconditioned by its covariance.
+    fn pullback<'py>(
+        this: &Bound<'py, Self>,
+        map: &Bound<'py, PyAny>,
+    ) -> PyResult<Bound<'py, PyPulledBackProblem>> {
+        Bound::new(this.py(), PyPulledBackProblem::new(this, map)?)
+    }
+
+    fn __getnewargs_ex__<'py>(&self, py: Python<'py>) -> PyResult<NewArguments<'py>> {
+        self.call.new_arguments(py)
+    }
+
+    fn __repr__(this: &Bound<'_, Self>) -> PyResult<String> {
+        this.get().call.repr(this)
+    }
+}
+
+/// The target exp(log_density) in `dim` variables.
+///
+/// `log_density` takes one point, or an (n, dim) batch if `vectorized`; so do `gradient` and `qoi`.
+/// It may also be a C function `double f(int dim, double *x)`, from numba's `cfunc` or ctypes, which
+/// runs on all threads without the GIL. With a third argument `double *gradient` it fills that too.
+///
+/// `gradient` is a function, or True if `log_density` returns the pair (value, gradient). Without
+/// it, kernels that need one take differences. `qoi`, the quantity of interest, returns a number or
+/// an array, and is evaluated at each draw that is kept.
+#[pyclass(name = "SamplingProblem", module = "pullback", extends = PyProblem, frozen)]
+struct PySamplingProblem;
+
+#[pymethods]
+impl PySamplingProblem {
+    #[new]
+    #[pyo3(signature = (log_density, dim, gradient = None, qoi = None, *, vectorized = false))]
+    fn new<'py>(
+        log_density: &Bound<'py, PyAny>,
+        dim: &Bound<'py, PyAny>,
+        gradient: Option<&Bound<'py, PyAny>>,
+        qoi: Option<&Bound<'py, PyAny>>,
+        #[pyo3(from_py_with = vectorized)] vectorized: bool,
+    ) -> PyResult<PyClassInitializer<Self>> {
+        let model = PyModel::new("log_density", log_density, vectorized)?.with_gradient(gradient)?;
+        let call = call!(dim.py(); log_density, dim, gradient, qoi, vectorized);
+        let base = (count("dim", dim)?, None);
+        Ok(PyProblem::new(model, base, qoi, vectorized, call)?.add_subclass(Self))
+    }
+}
+
+/// The posterior exp(log_likelihood) x prior, where `prior` is any Map.
+///
+/// The likelihood is never evaluated where the prior has zero density. `gradient` is that of
+/// `log_likelihood` alone. The other arguments are as for a SamplingProblem.
+#[pyclass(name = "InferenceProblem", module = "pullback", extends = PyProblem, frozen)]
+struct PyInferenceProblem;
+
+#[pymethods]
+impl PyInferenceProblem {
+    #[new]
+    #[pyo3(signature = (log_likelihood, prior, gradient = None, qoi = None, *, vectorized = false))]
+    fn new<'py>(
+        log_likelihood: &Bound<'py, PyAny>,
+        prior: &Bound<'py, PyAny>,
+        gradient: Option<&Bound<'py, PyAny>>,
+        qoi: Option<&Bound<'py, PyAny>>,
+        #[pyo3(from_py_with = vectorized)] vectorized: bool,
+    ) -> PyResult<PyClassInitializer<Self>> {
+        let model =
+            PyModel::new("log_likelihood", log_likelihood, vectorized)?.with_gradient(gradient)?;
+        let call = call!(prior.py(); log_likelihood, prior, gradient, qoi, vectorized);
+        let prior = PyMap::from_argument("prior", prior)?;
+        let base = (prior.dim(), Some(prior));
+        Ok(PyProblem::new(model, base, qoi, vectorized, call)?.add_subclass(Self))
+    }
+}
+
+/// What `problem.pullback(map)` returns.
+#[pyclass(name = "PulledBackProblem", module = "pullback", extends = PyProblem, frozen)]
+struct PyPulledBackProblem;
+
+#[pymethods]
+impl PyPulledBackProblem {
+    #[new]
+    fn new<'py>(
+        problem: &Bound<'py, PyProblem>,
+        map: &Bound<'py, PyAny>,
+    ) -> PyResult<PyClassInitializer<Self>> {
+        let through = PyMap::from_argument("map", map)?;
+        problem.get().problem().and_then(|own| own.pullback(&*through)).map_err(to_python)?;
+        let (parts, call) = (problem.get().parts.clone(), call!(map.py(); problem, map));
+        let base = PyProblem { parts, map: Some(map.cast::<PyMap>()?.clone().unbind()), call };
+        Ok(PyClassInitializer::from(base).add_subclass(Self))
+    }
+}

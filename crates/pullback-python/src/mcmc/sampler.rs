@@ -1,0 +1,286 @@
+//! `pullback.MultiChainMCMC` and `pullback.SingleChainMCMC`.
+
+use std::ops::ControlFlow;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use pullback::mcmc::{
+    ChainOptions, Kernel, KernelState, MultiChainMCMC, RunState, Snapshot, Start,
+};
+use pullback::{MCMCResult, Monitor, OnError, Stopped};
+use pyo3::exceptions::PyRuntimeError;
+use pyo3::prelude::*;
+
+use super::kernel::PyKernel;
+use super::problem::PyProblem;
+use super::report::PySnapshot;
+use crate::arguments::{self, callable, count, optional, real};
+use crate::error::{invalid, stop_with, to_python, wrong_type};
+use crate::mcmc_result::PyMCMCResult;
+use crate::outcome::{self, Outcome};
+use crate::pcn::rows;
+
+/// Runs `kernel` on `problem` in several chains, whose candidates go to the model in one batch.
+///
+/// `num_samples` counts the draws kept from each chain, after `burn_in` steps and one in every
+/// `thin`. Step sizes are tuned during burn-in, which by default is 1000 steps if there is anything
+/// to tune or no start is given, and else 0.
+///
+/// The run ends sooner once every coordinate has the effective sample size `ess` and the chains
+/// agree, after `max_evaluations`, after `max_time` seconds, or when `callback` returns True. That
+/// gets a Snapshot after every `callback_every` steps.
+///
+/// `on_error="reject"` takes a point where the model raises to have zero density. A `seed` gives the
+/// same draws for any number of `threads`. `verbose` prints progress on stderr.
+#[pyclass(name = "MultiChainMCMC", module = "pullback", subclass, frozen)]
+pub struct PyMultiChainMCMC {
+    problem: Py<PyProblem>,
+    kernel: Kernel,
+    chains: usize,
+    options: ChainOptions,
+    callback: Option<(usize, Py<PyAny>)>,
+    threads: Option<usize>,
+    verbose: bool,
+    /// Where the last run ended, and what it returned.
+    last: Mutex<Option<(RunState<KernelState>, Arc<MCMCResult>)>>,
+}
+
+/// A MultiChainMCMC with one chain.
+#[pyclass(name = "SingleChainMCMC", module = "pullback", extends = PyMultiChainMCMC, frozen)]
+pub struct PySingleChainMCMC;
+
+/// Writes the `#[pymethods]` of a sampler, so that both have the same keyword arguments.
+macro_rules! sampler_methods {
+    ($class:ty, ($($chains:ident = $default:tt)?), $text:literal, $wrap:expr, { $($methods:tt)* }) => {
+        #[pymethods]
+        impl $class {
+            #[new]
+            #[pyo3(
+                signature = (
+                    problem, kernel, num_samples, *, $($chains = $default,)? burn_in = None, thin = 1,
+                    ess = None, max_evaluations = None, max_time = None, callback = None,
+                    callback_every = None, on_error = OnError::Raise, seed = None, threads = None,
+                    verbose = true
+                ),
+                text_signature = $text
+            )]
+            #[expect(clippy::too_many_arguments, reason = "they are Python's keyword arguments")]
+            fn new<'py>(
+                problem: &Bound<'py, PyAny>,
+                kernel: &Bound<'py, PyAny>,
+                num_samples: &Bound<'py, PyAny>,
+                $(#[pyo3(from_py_with = crate::pcn::chain_count)] $chains: usize,)?
+                burn_in: Option<&Bound<'py, PyAny>>,
+                #[pyo3(from_py_with = thin)] thin: usize,
+                ess: Option<&Bound<'py, PyAny>>,
+                max_evaluations: Option<&Bound<'py, PyAny>>,
+                max_time: Option<&Bound<'py, PyAny>>,
+                callback: Option<&Bound<'py, PyAny>>,
+                callback_every: Option<&Bound<'py, PyAny>>,
+                #[pyo3(from_py_with = arguments::on_error)] on_error: OnError,
+                #[pyo3(from_py_with = arguments::seed)] seed: Option<u64>,
+                #[pyo3(from_py_with = arguments::threads)] threads: Option<usize>,
+                #[pyo3(from_py_with = Bound::is_truthy)] verbose: bool,
+            ) -> PyResult<PyClassInitializer<Self>> {
+                let limits = limits(num_samples, ess, max_evaluations, max_time)?;
+                let burn_in = optional("burn_in", burn_in, count)?;
+                let sampler = PyMultiChainMCMC {
+                    problem: problem_argument(problem)?,
+                    kernel: PyKernel::from_argument("kernel", kernel)?,
+                    chains: [$($chains,)? 1][0],
+                    options: ChainOptions { burn_in, thin, seed, on_error, ..limits },
+                    callback: callback_argument(callback, callback_every)?,
+                    threads,
+                    verbose,
+                    last: Mutex::new(None),
+                };
+                sampler.with_sampler(sampler.options, |_| Ok(())).map_err(to_python)?;
+                Ok($wrap(PyClassInitializer::from(sampler)))
+            }
+
+            $($methods)*
+        }
+    };
+}
+
+sampler_methods!(
+    PySingleChainMCMC,
+    (),
+    "(problem, kernel, num_samples, *, burn_in=None, thin=1, ess=None, max_evaluations=None, \
+    max_time=None, callback=None, callback_every=None, on_error='raise', seed=None, threads=None, \
+    verbose=True)",
+    |base: PyClassInitializer<PyMultiChainMCMC>| base.add_subclass(PySingleChainMCMC),
+    {}
+);
+
+sampler_methods!(
+    PyMultiChainMCMC,
+    (chains = 4),
+    "(problem, kernel, num_samples, *, chains=4, burn_in=None, thin=1, ess=None, \
+    max_evaluations=None, max_time=None, callback=None, callback_every=None, on_error='raise', \
+    seed=None, threads=None, verbose=True)",
+    std::convert::identity,
+    {
+        /// Runs new chains from `x0`: one point, or a row for each chain, in the user's coordinates.
+        ///
+        /// By default each chain starts at its own draw from the map, or else the prior, or else
+        /// N(0, I). An exception reaches you with the draws so far as its `partial_result`.
+        #[pyo3(signature = (x0 = None))]
+        fn run<'py>(
+            &self,
+            py: Python<'py>,
+            x0: Option<&Bound<'py, PyAny>>,
+        ) -> PyResult<Bound<'py, PyAny>> {
+            let start = optional("x0", x0, rows)?.map_or(Start::Drawn, Start::At);
+            self.advance(py, self.options, None, |sampler, monitor| sampler.begin(&start, monitor))
+        }
+
+        /// Continues the last run, even an interrupted one, for `num_samples` more draws of each
+        /// chain, or until it meets one of the limits given here. The result holds all its draws.
+        #[pyo3(signature = (num_samples, *, ess = None, max_evaluations = None, max_time = None))]
+        fn extend<'py>(
+            &self,
+            num_samples: &Bound<'py, PyAny>,
+            ess: Option<&Bound<'py, PyAny>>,
+            max_evaluations: Option<&Bound<'py, PyAny>>,
+            max_time: Option<&Bound<'py, PyAny>>,
+        ) -> PyResult<Bound<'py, PyAny>> {
+            let ChainOptions { thin, on_error, .. } = self.options;
+            let limits = limits(num_samples, ess, max_evaluations, max_time)?;
+            let (state, earlier) = self.last().clone().ok_or_else(|| {
+                PyRuntimeError::new_err("there is no run to extend: call run() first")
+            })?;
+            let options = ChainOptions { thin, on_error, ..limits };
+            self.advance(num_samples.py(), options, Some(&earlier), |_, _| Ok(state))
+        }
+
+        fn __repr__(this: &Bound<'_, Self>) -> PyResult<String> {
+            let (class, own) = (this.get_type().name()?, this.get());
+            let (chains, draws) = (own.chains, own.options.num_samples);
+            Ok(format!("<pullback.{class} with chains={chains}, num_samples={draws}>"))
+        }
+    }
+);
+
+type Sampler<'a> = MultiChainMCMC<'a, Kernel>;
+
+impl PyMultiChainMCMC {
+    fn last(&self) -> MutexGuard<'_, Option<(RunState<KernelState>, Arc<MCMCResult>)>> {
+        self.last.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn with_sampler<T, E: From<pullback::Error>>(
+        &self,
+        options: ChainOptions,
+        work: impl FnOnce(&Sampler) -> Result<T, E>,
+    ) -> Result<T, E> {
+        let callback = self.callback.as_ref().map(|(every, function)| {
+            (*every, move |snapshot: &Snapshot| call_back(function, snapshot))
+        });
+        let problem = self.problem.get().problem()?;
+        let mut sampler = MultiChainMCMC::new(&problem, &self.kernel, self.chains, options)?;
+        if let Some((every, callback)) = &callback {
+            sampler.set_callback(*every, callback)?;
+        }
+        work(&sampler)
+    }
+
+    fn advance<'py>(
+        &self,
+        py: Python<'py>,
+        options: ChainOptions,
+        earlier: Option<&MCMCResult>,
+        begin: impl FnOnce(&Sampler, &dyn Monitor) -> pullback::Result<RunState<KernelState>> + Send,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        // A rule on the effective sample size has found the diagnostics already.
+        let warnings = |stage: &Stage| match options.ess {
+            Some(_) => stage.result.warnings(),
+            None => stage.result.run_warnings(),
+        };
+        outcome::run(py, self.threads, self.verbose, warnings, |monitor| {
+            self.with_sampler(options, |sampler| {
+                let mut state = begin(sampler, monitor)?;
+                let outcome = sampler.advance(&mut state, earlier, options.num_samples, monitor);
+                match outcome {
+                    Ok(result) => Ok(Stage { sampler: self, state, result }),
+                    Err(Stopped { error, partial }) => {
+                        let stage = partial.map(|kept| Stage { sampler: self, state, result: *kept });
+                        Err(Stopped { error, partial: stage.map(Box::new) })
+                    }
+                }
+            })
+        })
+    }
+}
+
+/// A run so far. Its sampler keeps it, to be extended.
+struct Stage<'a> {
+    sampler: &'a PyMultiChainMCMC,
+    state: RunState<KernelState>,
+    result: MCMCResult,
+}
+
+impl Outcome for Stage<'_> {
+    fn into_python(self, py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
+        let result = PyMCMCResult::new(py, self.result)?;
+        *self.sampler.last() = Some((self.state, result.get().result.clone()));
+        if let Some(map) = self.sampler.problem.get().map() {
+            PyMCMCResult::set_map(&result, map.bind(py))?;
+        }
+        Ok(result.into_any())
+    }
+}
+
+fn call_back(function: &Py<PyAny>, snapshot: &Snapshot) -> pullback::Result<ControlFlow<()>> {
+    Python::attach(|py| {
+        let returned = function.bind(py).call1((PySnapshot::new(py, snapshot)?,))?;
+        // Only True stops a run, and not the count that `write` happens to return.
+        let stops = returned.extract::<bool>().unwrap_or(false);
+        Ok(if stops { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+    })
+    .map_err(stop_with)
+}
+
+fn problem_argument(value: &Bound<'_, PyAny>) -> PyResult<Py<PyProblem>> {
+    match value.cast::<PyProblem>() {
+        Ok(problem) => Ok(problem.clone().unbind()),
+        Err(_) => Err(wrong_type("problem", "a SamplingProblem or an InferenceProblem", value)),
+    }
+}
+
+fn callback_argument<'py>(
+    callback: Option<&Bound<'py, PyAny>>,
+    every: Option<&Bound<'py, PyAny>>,
+) -> PyResult<Option<(usize, Py<PyAny>)>> {
+    match (optional("callback", callback, callable)?, optional("callback_every", every, count)?) {
+        (None, Some(_)) => Err(invalid("callback_every", "has no use without a callback")),
+        (callback, every) => Ok(callback.map(|function| (every.unwrap_or(1), function))),
+    }
+}
+
+/// The options that say when a run ends.
+fn limits<'py>(
+    num_samples: &Bound<'py, PyAny>,
+    ess: Option<&Bound<'py, PyAny>>,
+    max_evaluations: Option<&Bound<'py, PyAny>>,
+    max_time: Option<&Bound<'py, PyAny>>,
+) -> PyResult<ChainOptions> {
+    let evaluations = optional("max_evaluations", max_evaluations, count)?;
+    Ok(ChainOptions {
+        ess: optional("ess", ess, count)?,
+        max_evaluations: evaluations.map(|most| most as u64),
+        max_time: optional("max_time", max_time, seconds)?,
+        ..ChainOptions::new(count("num_samples", num_samples)?)
+    })
+}
+
+fn seconds(name: &str, value: &Bound<'_, PyAny>) -> PyResult<Duration> {
+    match real(name, value)? {
+        time if time > 0.0 => Ok(Duration::try_from_secs_f64(time).unwrap_or(Duration::MAX)),
+        time => Err(invalid(name, format!("must be a positive number of seconds, not {time}"))),
+    }
+}
+
+fn thin(value: &Bound<'_, PyAny>) -> PyResult<usize> {
+    count("thin", value)
+}
