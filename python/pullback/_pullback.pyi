@@ -224,6 +224,256 @@ class DIRT(Map):
     @property
     def log_evidence(self) -> float: ...
 
+# MCMC by hand
+
+# A function of a point or a batch, which may return its gradient too, or a C function.
+_Model: TypeAlias = Callable[..., Any]
+_Indices: TypeAlias = Sequence[SupportsIndex] | NDArray[np.integer[Any]]
+_Covariance: TypeAlias = ArrayLike | Gaussian
+
+@disjoint_base
+class Problem:
+    @property
+    def dim(self) -> int: ...
+    @property
+    def map(self) -> Map | None: ...
+    def pullback(self, map: Map) -> PulledBackProblem: ...
+    def __getnewargs_ex__(self) -> tuple[tuple[()], dict[str, Any]]: ...
+
+@final
+class SamplingProblem(Problem):
+    def __new__(
+        cls,
+        log_density: _Model,
+        dim: SupportsIndex,
+        gradient: _Function | bool | None = None,
+        qoi: _Function | None = None,
+        *,
+        vectorized: bool = False,
+    ) -> Self: ...
+
+@final
+class InferenceProblem(Problem):
+    def __new__(
+        cls,
+        log_likelihood: _Model,
+        prior: Map,
+        gradient: _Function | bool | None = None,
+        qoi: _Function | None = None,
+        *,
+        vectorized: bool = False,
+    ) -> Self: ...
+
+@final
+class PulledBackProblem(Problem):
+    def __new__(cls, problem: Problem, map: Map) -> Self: ...
+
+@disjoint_base
+class Proposal:
+    def __getnewargs_ex__(self) -> tuple[tuple[()], dict[str, Any]]: ...
+
+@final
+class MHProposal(Proposal):
+    def __new__(
+        cls, variance: float | None = None, *, covariance: _Covariance | None = None
+    ) -> Self: ...
+
+@final
+class AMProposal(Proposal):
+    def __new__(
+        cls,
+        initial_variance: float | None = None,
+        *,
+        covariance: _Covariance | None = None,
+        scale: float | None = None,
+        adapt_steps: SupportsIndex | None = None,
+        pooled: bool = False,
+    ) -> Self: ...
+
+@final
+class MALAProposal(Proposal):
+    def __new__(
+        cls, step_size: float | None = None, *, covariance: _Covariance | None = None
+    ) -> Self: ...
+
+@final
+class CrankNicolsonProposal(Proposal):
+    def __new__(
+        cls, beta: float | None = None, *, dt: float | None = None, gaussian: Gaussian | None = None
+    ) -> Self: ...
+
+@final
+class IndependenceProposal(Proposal):
+    def __new__(cls, law: Map) -> Self: ...
+
+@final
+class MixtureProposal(Proposal):
+    def __new__(cls, proposals: Sequence[Proposal], weights: ArrayLike | None = None) -> Self: ...
+
+@final
+class InverseGammaProposal(Proposal):
+    def __new__(
+        cls, shape: float, scale: float, residuals: _Function, groups: _Indices | None = None
+    ) -> Self: ...
+
+@final
+class CustomProposal(Proposal):
+    def __new__(
+        cls,
+        propose: Callable[[_Array, np.random.Generator], ArrayLike],
+        log_density: Callable[[_Array, _Array], float] | None = None,
+    ) -> Self: ...
+
+@disjoint_base
+class TransitionKernel:
+    def __getnewargs_ex__(self) -> tuple[tuple[()], dict[str, Any]]: ...
+
+@final
+class MHKernel(TransitionKernel):
+    def __new__(cls, proposal: Proposal) -> Self: ...
+
+@final
+class DRKernel(TransitionKernel):
+    def __new__(
+        cls,
+        proposals: Proposal | Sequence[Proposal],
+        *,
+        stages: SupportsIndex | None = None,
+        shrink: float | None = None,
+    ) -> Self: ...
+
+@final
+class GMHKernel(TransitionKernel):
+    def __new__(
+        cls,
+        proposal: Proposal,
+        num_proposals: SupportsIndex,
+        num_accepted: SupportsIndex | None = None,
+    ) -> Self: ...
+
+@final
+class GibbsKernel(TransitionKernel):
+    def __new__(cls, blocks: Sequence[tuple[_Indices, TransitionKernel]]) -> Self: ...
+
+@final
+class HMCKernel(TransitionKernel):
+    def __new__(
+        cls,
+        num_steps: SupportsIndex,
+        step_size: float | None = None,
+        *,
+        target_acceptance: float | None = None,
+    ) -> Self: ...
+
+@final
+class NUTSKernel(TransitionKernel):
+    def __new__(
+        cls,
+        step_size: float | None = None,
+        *,
+        max_depth: SupportsIndex | None = None,
+        target_acceptance: float | None = None,
+    ) -> Self: ...
+
+@final
+class ParallelTempering(TransitionKernel):
+    def __new__(
+        cls,
+        kernel: TransitionKernel,
+        temperatures: SupportsIndex | None = None,
+        *,
+        betas: ArrayLike | None = None,
+    ) -> Self: ...
+
+@final
+class CustomKernel(TransitionKernel):
+    def __new__(cls, step: Callable[..., ArrayLike], *, pass_point: bool = False) -> Self: ...
+
+@final
+class Snapshot:
+    @property
+    def step(self) -> int: ...
+    @property
+    def num_samples(self) -> int: ...
+    @property
+    def evaluations(self) -> int: ...
+    @property
+    def xs(self) -> _Array: ...
+    @property
+    def potentials(self) -> _Array: ...
+
+@final
+class KernelInfo:
+    @property
+    def name(self) -> str: ...
+    @property
+    def acceptance_rate(self) -> float: ...
+    @property
+    def step_sizes(self) -> _Array: ...
+    @property
+    def divergences(self) -> int: ...
+
+@final
+class Ladder:
+    @property
+    def betas(self) -> _Array: ...
+    @property
+    def swap_rates(self) -> _Array: ...
+    @property
+    def round_trips(self) -> int: ...
+
+@disjoint_base
+class MultiChainMCMC:
+    def __new__(
+        cls,
+        problem: Problem,
+        kernel: TransitionKernel,
+        num_samples: SupportsIndex,
+        *,
+        chains: SupportsIndex = 4,
+        burn_in: SupportsIndex | None = None,
+        thin: SupportsIndex = 1,
+        ess: SupportsIndex | None = None,
+        max_evaluations: SupportsIndex | None = None,
+        max_time: float | None = None,
+        callback: Callable[[Snapshot], object] | None = None,
+        callback_every: SupportsIndex | None = None,
+        on_error: Literal["raise", "reject"] = "raise",
+        seed: SupportsIndex | None = None,
+        threads: SupportsIndex | None = None,
+        verbose: bool = True,
+    ) -> Self: ...
+    def run(self, x0: ArrayLike | None = None) -> MCMCResult: ...
+    def extend(
+        self,
+        num_samples: SupportsIndex,
+        *,
+        ess: SupportsIndex | None = None,
+        max_evaluations: SupportsIndex | None = None,
+        max_time: float | None = None,
+    ) -> MCMCResult: ...
+
+@final
+class SingleChainMCMC(MultiChainMCMC):
+    def __new__(
+        cls,
+        problem: Problem,
+        kernel: TransitionKernel,
+        num_samples: SupportsIndex,
+        *,
+        burn_in: SupportsIndex | None = None,
+        thin: SupportsIndex = 1,
+        ess: SupportsIndex | None = None,
+        max_evaluations: SupportsIndex | None = None,
+        max_time: float | None = None,
+        callback: Callable[[Snapshot], object] | None = None,
+        callback_every: SupportsIndex | None = None,
+        on_error: Literal["raise", "reject"] = "raise",
+        seed: SupportsIndex | None = None,
+        threads: SupportsIndex | None = None,
+        verbose: bool = True,
+    ) -> Self: ...
+
 # Estimates and diagnostics
 
 _MeanMethod: TypeAlias = Literal["mean", "batch", "multibatch", "wolff"]
@@ -296,6 +546,18 @@ def pareto_k(log_weights: ArrayLike) -> float: ...
 class MCMCResult(SampleEstimator):
     @property
     def potentials(self) -> _Array: ...
+    @property
+    def qois(self) -> _Array | None: ...
+    @property
+    def qoi(self) -> SampleEstimator | None: ...
+    @property
+    def kernels(self) -> list[KernelInfo]: ...
+    @property
+    def ladder(self) -> Ladder | None: ...
+    @property
+    def stopped_by(
+        self,
+    ) -> Literal["num_samples", "ess", "max_evaluations", "max_time", "callback", "error"]: ...
     @property
     def acceptance_rate(self) -> float: ...
     @property

@@ -36,8 +36,10 @@ impl CFunction {
         }
         let refuse = |reason: &str| Err(PyTypeError::new_err(format!("{name} {reason}")));
         let double = ctypes.getattr("c_double")?;
-        let (int, pointer) = (ctypes.getattr("c_int")?, ctypes.call_method1("POINTER", (&double,))?);
-        let types: Vec<Bound<'_, PyAny>> = function.getattr("argtypes")?.extract().unwrap_or_default();
+        let (int, pointer) =
+            (ctypes.getattr("c_int")?, ctypes.call_method1("POINTER", (&double,))?);
+        let types: Vec<Bound<'_, PyAny>> =
+            function.getattr("argtypes")?.extract().unwrap_or_default();
         let fits = (2..=3).contains(&types.len())
             && types.iter().zip([&int, &pointer, &pointer]).all(|(found, wanted)| found.is(wanted));
         if !fits || !function.getattr("restype")?.is(&double) {
@@ -68,7 +70,10 @@ impl CFunction {
 
 fn wraps_python(function: &Bound<'_, PyAny>) -> PyResult<bool> {
     let Ok(kept) = function.getattr("_objects")?.cast_into::<PyDict>() else { return Ok(false) };
-    Ok(kept.values().iter().any(|kept| kept.get_type().name().is_ok_and(|name| name == "CThunkObject")))
+    Ok(kept
+        .values()
+        .iter()
+        .any(|kept| kept.get_type().name().is_ok_and(|name| name == "CThunkObject")))
 }
 
 fn dim_of(points: &[f64], values: &[f64]) -> pullback::Result<c_int> {
@@ -102,7 +107,8 @@ impl Model for CFunction {
         let Self::WithGradient(function) = *self else {
             return Err(Error::invalid("model", "has no gradient"));
         };
-        as_model(function, dim_of(points, values)?).evaluate_with_gradient(points, values, gradients)
+        as_model(function, dim_of(points, values)?)
+            .evaluate_with_gradient(points, values, gradients)
     }
 
     fn is_concurrent(&self) -> bool {

@@ -77,12 +77,7 @@ impl PyFunction {
 }
 
 impl Quantity for PyFunction {
-    fn evaluate(
-        &self,
-        points: &[f64],
-        dim: usize,
-        values: &mut Vec<f64>,
-    ) -> pullback::Result<()> {
+    fn evaluate(&self, points: &[f64], dim: usize, values: &mut Vec<f64>) -> pullback::Result<()> {
         Python::attach(|py| match self.vectorized {
             true => self.call(py, points, &[points.len() / dim, dim], values),
             false => points.chunks_exact(dim).try_for_each(|x| self.call(py, x, &[dim], values)),

@@ -25,9 +25,10 @@ impl Call {
         let given = PyDict::new(py);
         for (name, value) in arguments.iter().filter(|(_, value)| !value.is_none()) {
             // The caller may go on to change a list or an array.
-            let is_mutable = value.is_instance_of::<PyList>()
-                || value.is_instance_of::<numpy::PyUntypedArray>();
-            given.set_item(name, if is_mutable { &value.call_method0("copy")? } else { value })?;
+            let is_mutable =
+                value.is_instance_of::<PyList>() || value.is_instance_of::<numpy::PyUntypedArray>();
+            let kept = if is_mutable { value.call_method0("copy")? } else { value.clone() };
+            given.set_item(name, kept)?;
         }
         Ok(Self(given.unbind()))
     }
@@ -40,6 +41,10 @@ impl Call {
     pub fn repr(&self, this: &Bound<'_, PyAny>) -> PyResult<String> {
         let each = self.0.bind(this.py()).iter();
         let each = each.map(|(name, value)| Ok(format!("{name}={}", value.repr()?)));
-        Ok(format!("{}({})", this.get_type().name()?, each.collect::<PyResult<Vec<_>>>()?.join(", ")))
+        Ok(format!(
+            "{}({})",
+            this.get_type().name()?,
+            each.collect::<PyResult<Vec<_>>>()?.join(", ")
+        ))
     }
 }

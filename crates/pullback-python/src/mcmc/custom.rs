@@ -60,9 +60,9 @@ impl Proposal for Functions {
         stream: &mut Stream,
     ) -> pullback::Result<()> {
         Python::attach(|py| {
-            let returned = self.generators.lend(py, stream, |rng| {
-                self.propose.bind(py).call1((point(py, position)?, rng))
-            })?;
+            let returned = self
+                .generators
+                .lend(py, stream, |rng| self.propose.bind(py).call1((point(py, position)?, rng)))?;
             candidate.copy_from_slice(&read_position("propose", &returned, position.len())?);
             Ok(())
         })

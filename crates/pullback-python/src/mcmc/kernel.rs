@@ -42,7 +42,9 @@ impl PyKernel {
     pub fn from_argument(name: &str, value: &Bound<'_, PyAny>) -> PyResult<Kernel> {
         match value.cast::<Self>() {
             Ok(kernel) => Ok(kernel.get().kernel.clone()),
-            Err(_) => Err(wrong_type(name, "a TransitionKernel, such as MHKernel(proposal)", value)),
+            Err(_) => {
+                Err(wrong_type(name, "a TransitionKernel, such as MHKernel(proposal)", value))
+            }
         }
     }
 
@@ -131,7 +133,11 @@ impl PyGMHKernel {
         let steps = optional("num_accepted", num_accepted, count)?.unwrap_or(candidates);
         let kernel =
             GMHKernel::new(PyProposal::from_argument("proposal", proposal)?, candidates, steps);
-        PyKernel::extended(Self, kernel, call!(proposal.py(); proposal, num_proposals, num_accepted))
+        PyKernel::extended(
+            Self,
+            kernel,
+            call!(proposal.py(); proposal, num_proposals, num_accepted),
+        )
     }
 }
 

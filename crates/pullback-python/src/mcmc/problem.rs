@@ -119,7 +119,8 @@ impl PySamplingProblem {
         qoi: Option<&Bound<'py, PyAny>>,
         #[pyo3(from_py_with = vectorized)] vectorized: bool,
     ) -> PyResult<PyClassInitializer<Self>> {
-        let model = PyModel::new("log_density", log_density, vectorized)?.with_gradient(gradient)?;
+        let model =
+            PyModel::new("log_density", log_density, vectorized)?.with_gradient(gradient)?;
         let call = call!(dim.py(); log_density, dim, gradient, qoi, vectorized);
         let base = (count("dim", dim)?, None);
         Ok(PyProblem::new(model, base, qoi, vectorized, call)?.add_subclass(Self))

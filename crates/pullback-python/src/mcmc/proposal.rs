@@ -273,7 +273,8 @@ impl PyInverseGammaProposal {
         let function = Arc::new(PyFunction::new("residuals", residuals, false)?);
         let mut proposal =
             InverseGammaProposal::new(real("shape", shape)?, real("scale", scale)?, function);
-        if let Some(groups) = optional("groups", groups, |name, groups| each(name, groups, count))? {
+        if let Some(groups) = optional("groups", groups, |name, groups| each(name, groups, count))?
+        {
             proposal = proposal.map(|proposal| proposal.with_groups(groups));
         }
         PyProposal::extended(Self, proposal, call!(shape.py(); shape, scale, residuals, groups))

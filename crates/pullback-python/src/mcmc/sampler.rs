@@ -95,7 +95,8 @@ macro_rules! sampler_methods {
                     last: Mutex::new(None),
                 };
                 sampler.with_sampler(sampler.options, |_| Ok(())).map_err(to_python)?;
-                Ok($wrap(PyClassInitializer::from(sampler)))
+                let wrap = $wrap;
+                Ok(wrap(PyClassInitializer::from(sampler)))
             }
 
             $($methods)*
@@ -204,7 +205,8 @@ impl PyMultiChainMCMC {
                 match outcome {
                     Ok(result) => Ok(Stage { sampler: self, state, result }),
                     Err(Stopped { error, partial }) => {
-                        let stage = partial.map(|kept| Stage { sampler: self, state, result: *kept });
+                        let stage =
+                            partial.map(|kept| Stage { sampler: self, state, result: *kept });
                         Err(Stopped { error, partial: stage.map(Box::new) })
                     }
                 }

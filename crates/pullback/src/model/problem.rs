@@ -20,9 +20,15 @@ pub struct Problem<'a> {
     pub(super) prior: Option<&'a dyn Map>,
     pub(super) map: Option<&'a dyn Map>,
     qoi: Option<&'a dyn Quantity>,
+    /// Whether the map is the prior because a kernel needs it, and not because the user asked.
+    pub(crate) has_implied_map: bool,
 }
 
 impl<'a> Problem<'a> {
+    fn new(model: &'a dyn Model, returns: Returns, dim: usize, prior: Option<&'a dyn Map>) -> Self {
+        Self { model, returns, dim, prior, map: None, qoi: None, has_implied_map: false }
+    }
+
     /// The number of variables.
     pub fn dim(&self) -> usize {
         self.dim
@@ -73,7 +79,8 @@ impl<'a> Problem<'a> {
     /// The problem with N(0, I) as its base: a pullback as it is, or else pulled back through its
     /// prior. `None` if it has neither map nor prior.
     pub fn in_reference_coordinates(&self) -> Option<Problem<'a>> {
-        self.map.or(self.prior).map(|map| Self { map: Some(map), ..*self })
+        let has_implied_map = self.has_implied_map || self.map.is_none();
+        self.map.or(self.prior).map(|map| Self { map: Some(map), has_implied_map, ..*self })
     }
 
     /// The prior, unless the map cancels it.
@@ -102,7 +109,7 @@ impl<'a> SamplingProblem<'a> {
         if dim == 0 {
             return Err(Error::invalid("dim", "must be at least 1"));
         }
-        Ok(Self(Problem { model, returns, dim, prior: None, map: None, qoi: None }))
+        Ok(Self(Problem::new(model, returns, dim, None)))
     }
 }
 
@@ -114,8 +121,7 @@ impl<'a> InferenceProblem<'a> {
     /// The target exp(`log_likelihood`) × `prior`. The likelihood is never evaluated where the
     /// prior has zero density.
     pub fn new(log_likelihood: &'a dyn Model, prior: &'a dyn Map) -> Self {
-        let (model, returns) = (log_likelihood, Returns::LogDensity);
-        Self(Problem { model, returns, dim: prior.dim(), prior: Some(prior), map: None, qoi: None })
+        Self(Problem::new(log_likelihood, Returns::LogDensity, prior.dim(), Some(prior)))
     }
 }
 

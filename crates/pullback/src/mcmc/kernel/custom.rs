@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::proposer::Attempts;
 use super::{Plan, Step, TransitionKernel};
 use crate::mcmc::{KernelInfo, KernelReport};
-use crate::model::{Site, States, Target};
+use crate::model::{Problem, Site, States, Target};
 use crate::run::{Error, Purpose, Result, Stream};
 
 /// The target's log density at a position.
@@ -59,6 +59,17 @@ impl CustomKernel {
 
 impl TransitionKernel for CustomKernel {
     type State = CustomState;
+
+    /// A function written for the user's coordinates would be silently wrong in any others.
+    fn check(&self, problem: &Problem, _: usize) -> Result<()> {
+        if problem.has_implied_map {
+            return Err(Error::invalid(
+                "CustomKernel",
+                "would get the prior's reference coordinates, which a CrankNicolsonProposal beside it moves in: give that proposal a Gaussian of its own, or pull the problem back through its prior yourself",
+            ));
+        }
+        Ok(())
+    }
 
     fn begin(&self, plan: &Plan) -> Result<CustomState> {
         let (streams, last) = (plan.streams(Purpose::Proposal), States::new(plan.dim));

@@ -267,7 +267,7 @@ impl TransitionKernel for DRKernel {
             for chain in (0..chains.len()).filter(|_| proposer.adapts(step)) {
                 if let Some(log_ratio) = state.paths[chain * stages + stage].stage_log_ratio {
                     let (own, position) = (&mut state.proposers[stage], chains.position(chain));
-                    proposer.adapt(own, chain, position, acceptance(log_ratio));
+                    proposer.adapt(own, step, chain, position, || acceptance(log_ratio));
                 }
             }
         }

@@ -178,8 +178,8 @@ impl TransitionKernel for GMHKernel {
             }
             state.attempts.count(step, accepted[chain]);
             if is_fresh && self.proposer.adapts(step) {
-                let (position, acceptance) = (chains.position(chain), tuning_acceptance(sums));
-                self.proposer.adapt(&mut state.proposer, chain, position, acceptance);
+                let (position, acceptance) = (chains.position(chain), || tuning_acceptance(sums));
+                self.proposer.adapt(&mut state.proposer, step, chain, position, acceptance);
             }
         }
         Ok(())

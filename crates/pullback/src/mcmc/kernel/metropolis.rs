@@ -136,7 +136,8 @@ impl TransitionKernel for MHKernel {
         if self.proposer.adapts(step) {
             for (chain, &log_ratio) in state.log_ratios.iter().enumerate() {
                 let position = chains.position(chain);
-                self.proposer.adapt(&mut state.proposer, chain, position, acceptance(log_ratio));
+                self.proposer
+                    .adapt(&mut state.proposer, step, chain, position, || acceptance(log_ratio));
             }
         }
         Ok(())

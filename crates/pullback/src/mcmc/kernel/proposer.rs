@@ -121,9 +121,20 @@ impl Proposer {
 
     /// Call it once all chains have decided, since they may share their tuning.
     #[inline]
-    pub fn adapt(&self, state: &mut ProposerState, chain: usize, to: &[f64], acceptance: f64) {
+    pub fn adapt(
+        &self,
+        state: &mut ProposerState,
+        step: Step,
+        chain: usize,
+        to: &[f64],
+        acceptance: impl FnOnce() -> f64,
+    ) {
         let range = state.range(chain);
-        self.proposal.adapt(&mut state.tunings[range], to, acceptance);
+        if step.adapt {
+            self.proposal.adapt(&mut state.tunings[range], to, acceptance());
+        } else {
+            self.proposal.keep_adapting(&mut state.tunings[range], to);
+        }
     }
 
     pub fn info(&self, state: &ProposerState, name: String, attempts: Attempts) -> KernelInfo {

@@ -138,8 +138,17 @@ impl AMProposal {
     }
 
     #[inline]
-    fn tunes_scale(&self) -> bool {
-        self.scale.is_none() && self.interval.is_none()
+    fn observe(&self, tuning: &mut [f64], position: &[f64]) {
+        let mut history = History::new(tuning, position.len());
+        if history.last != position {
+            history.absorb_last();
+            history.last.copy_from_slice(position);
+        }
+        history.head[PENDING] += 1.0;
+        history.head[COUNTDOWN] -= 1.0;
+        if history.head[COUNTDOWN] == 0.0 {
+            self.end_window(&mut history);
+        }
     }
 
     #[cold]
@@ -201,7 +210,7 @@ impl Proposal for AMProposal {
                 format!("cannot learn a covariance of {dim} variables, or any over {MAX_DIM}");
             return Err(Error::invalid("AMProposal", reason));
         }
-        check_size("initial_variance", self.initial_shape.as_deref(), dim)
+        check_size("covariance", self.initial_shape.as_deref(), dim)
     }
 
     fn features(&self) -> Features {
@@ -241,19 +250,15 @@ impl Proposal for AMProposal {
     }
 
     fn adapt(&self, tuning: &mut [f64], position: &[f64], acceptance: f64) {
-        let mut history = History::new(tuning, position.len());
-        if self.tunes_scale() {
-            let error = acceptance - tuning::walk_rate(position.len());
-            tuning::adapt(history.head, error, f64::INFINITY);
+        if self.scale.is_none() && self.interval.is_none() {
+            tuning::adapt(tuning, acceptance - tuning::walk_rate(position.len()), f64::INFINITY);
         }
-        if history.last != position {
-            history.absorb_last();
-            history.last.copy_from_slice(position);
-        }
-        history.head[PENDING] += 1.0;
-        history.head[COUNTDOWN] -= 1.0;
-        if history.head[COUNTDOWN] == 0.0 {
-            self.end_window(&mut history);
+        self.observe(tuning, position);
+    }
+
+    fn keep_adapting(&self, tuning: &mut [f64], position: &[f64]) {
+        if self.interval.is_some() {
+            self.observe(tuning, position);
         }
     }
 

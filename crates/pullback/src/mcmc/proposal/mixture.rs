@@ -130,4 +130,9 @@ impl Proposal for MixtureProposal {
         let (component, own) = self.chosen(tuning);
         component.adapt(&mut tuning[own], position, acceptance);
     }
+
+    fn keep_adapting(&self, tuning: &mut [f64], position: &[f64]) {
+        let (component, own) = self.chosen(tuning);
+        component.keep_adapting(&mut tuning[own], position);
+    }
 }

@@ -126,6 +126,9 @@ pub trait Proposal: Debug + Send + Sync {
     /// Learns from a step of burn-in, given where it ended and its acceptance probability.
     fn adapt(&self, _tuning: &mut [f64], _position: &[f64], _acceptance: f64) {}
 
+    /// Learns from a step after burn-in, if it [keeps adapting](Features::keeps_adapting).
+    fn keep_adapting(&self, _tuning: &mut [f64], _position: &[f64]) {}
+
     /// The step size to report, if it has one.
     fn step_size(&self, _tuning: &[f64]) -> Option<f64> {
         None

@@ -96,13 +96,16 @@ impl<'a> Target<'a> {
     }
 
     /// Evaluates the positions written through [`States::reset`], in one batch.
+    ///
+    /// After an error none of them counts as evaluated, so an interrupted run can be continued.
     #[inline]
     pub fn evaluate(&mut self, states: &mut States) -> Result<()> {
-        if self.is_nested() {
-            return self.evaluate_nested(states, self.depth);
-        }
-        self.find_images(states)?;
-        self.complete(states)
+        let outcome = if self.is_nested() {
+            self.evaluate_nested(states, self.depth)
+        } else {
+            self.find_images(states).and_then(|()| self.complete(states))
+        };
+        outcome.inspect_err(|_| states.densities.clear())
     }
 
     #[inline]
