@@ -15,8 +15,6 @@ use crate::math::lanes::{Aligned, Lanes, lane_count};
 
 /// The most vectors of points that go through each stage together, which hides its latency.
 const MAX_GROUPS: usize = 8;
-/// Fewer go together if their products would take more of the L1 cache than this.
-const CACHED_BYTES: usize = 20 << 10;
 /// Products of densities are kept within this, so that two can be multiplied.
 const RANGE: Range<f64> = 1e-150..1e150;
 
@@ -194,10 +192,9 @@ impl Pass<'_> {
             });
             let (points, tails) = (roster.points.as_chunks::<P>().0, &mut tails[coordinate..]);
             let (floors, factors) = (floors.as_chunks_mut::<P>().0, factors.as_chunks_mut::<P>().0);
-            let fitting = CACHED_BYTES / (core.product_vectors * size_of::<[S::f64s; P]>());
             let mut first = 0;
             while first < points.len() {
-                let groups = &mut groups[..fitting.min(points.len() - first).clamp(1, GROUPS)];
+                let groups = &mut groups[..GROUPS.min(points.len() - first)];
                 for (at, group) in (first..).zip(&mut *groups) {
                     let mut values = [0.0; P];
                     for (value, point) in values.iter_mut().zip(&points[at]) {

@@ -6,6 +6,8 @@
 // Indexing several arrays by one counter is what lets the compiler keep them in registers.
 #![allow(clippy::needless_range_loop)]
 
+use std::ops::Range;
+
 use pulp::Simd;
 
 use super::conditional::Conditional;
@@ -13,6 +15,8 @@ use super::element::{ElementDensity, LINEAR_TERMS, MAX_ITERATIONS, Root};
 use super::{Flow, Grid};
 use crate::math::lanes::Lanes;
 
+/// No more groups search together than have their products in this much of the L1 cache.
+const CACHED_BYTES: usize = 20 << 10;
 /// A conditional density never falls below this, which bounds what one layer does to a tail.
 const MIN_FLOOR: f64 = 1e-40;
 /// Beyond this mass, 1 − mass has lost too many digits, and is summed from the other end instead.
@@ -119,12 +123,21 @@ impl<S: Simd, const TERMS: usize, const P: usize> Stages<'_, S, TERMS, P> {
     /// Replaces each group's tail, and finds its density.
     #[inline(always)]
     pub fn transport(&mut self, flow: Flow) {
-        let len = self.core.product_vectors;
-        for at in 0..self.groups.len() {
-            let rows = (&self.rows[at * P * self.row_len..], self.row_len);
-            self.core.products(self.simd, rows, &mut self.products[at * len..][..len]);
+        self.choose_ends();
+        let (count, len) = (self.groups.len(), self.core.product_vectors);
+        match flow {
+            Flow::Quantile => {
+                let fitting = (CACHED_BYTES / (len * size_of::<[S::f64s; P]>())).clamp(1, count);
+                for first in (0..count).step_by(fitting) {
+                    let part = first..count.min(first + fitting);
+                    for at in part.clone() {
+                        self.find_products(at, at - first);
+                    }
+                    self.find_spans(flow, part);
+                }
+            }
+            Flow::Cdf => self.find_spans(flow, 0..count),
         }
-        self.find_spans(flow);
         self.find_polynomials();
         match flow {
             Flow::Quantile => self.invert(),
@@ -132,17 +145,9 @@ impl<S: Simd, const TERMS: usize, const P: usize> Stages<'_, S, TERMS, P> {
         }
     }
 
-    /// The mass before each point's span.
+    /// Starts each point at the end of the line that its input is measured from.
     #[inline(always)]
-    fn mass_before(&self, at: usize, spans: &[usize; P], stride: usize) -> Lanes<S> {
-        let len = self.core.product_vectors;
-        let train = self.core.masses(self.simd, &self.products[at * len..][..len], (spans, stride));
-        self.groups[at].floor.mul_add(gather!(self, spans + stride, start), train)
-    }
-
-    /// A binary search from the input's own end, by mass or by position.
-    #[inline(always)]
-    fn find_spans(&mut self, flow: Flow) {
+    fn choose_ends(&mut self) {
         let (zero, elements) = (Lanes::splat(self.simd, 0.0), self.grid.elements());
         let (lower, upper) = (Lanes::index(self.simd, 0), Lanes::index(self.simd, elements));
         for group in &mut *self.groups {
@@ -150,14 +155,37 @@ impl<S: Simd, const TERMS: usize, const P: usize> Stages<'_, S, TERMS, P> {
             group.span = group.tail.if_above(zero, upper, lower);
             (group.tail, group.before) = (group.tail.abs(), zero);
         }
+    }
+
+    /// Puts the products of group `at` in the scratch memory's `place`.
+    #[inline(always)]
+    fn find_products(&mut self, at: usize, place: usize) {
+        let len = self.core.product_vectors;
+        let rows = (&self.rows[at * P * self.row_len..], self.row_len);
+        self.core.products(self.simd, rows, &mut self.products[place * len..][..len]);
+    }
+
+    /// The mass before each point's span, from the products in `place`.
+    #[inline(always)]
+    fn mass_before(&self, at: usize, place: usize, spans: &[usize; P], stride: usize) -> Lanes<S> {
+        let len = self.core.product_vectors;
+        let products = &self.products[place * len..][..len];
+        let train = self.core.masses(self.simd, products, (spans, stride));
+        self.groups[at].floor.mul_add(gather!(self, spans + stride, start), train)
+    }
+
+    /// A binary search from the input's own end, by mass or by position.
+    #[inline(always)]
+    fn find_spans(&mut self, flow: Flow, part: Range<usize>) {
+        let elements = self.grid.elements();
         let mut remaining = if flow == Flow::Quantile { elements } else { elements.div_ceil(2) };
         while remaining > 1 {
             let stride = remaining / 2;
             remaining -= stride;
-            for at in 0..self.groups.len() {
+            for at in part.clone() {
                 let spans = &self.groups[at].spans::<P>();
                 let reached = match flow {
-                    Flow::Quantile => self.mass_before(at, spans, stride),
+                    Flow::Quantile => self.mass_before(at, at - part.start, spans, stride),
                     Flow::Cdf => gather!(self, spans + stride, start),
                 };
                 let group = &mut self.groups[at];
@@ -237,8 +265,9 @@ impl<S: Simd, const TERMS: usize, const P: usize> Stages<'_, S, TERMS, P> {
         let (zero, one) = (Lanes::splat(self.simd, 0.0), Lanes::splat(self.simd, 1.0));
         let (nearly_all, order) = (one.constant(NEARLY_ALL), self.order());
         for at in 0..self.groups.len() {
+            self.find_products(at, 0);
             let mut spans = self.groups[at].spans::<P>();
-            let (before, group) = (self.mass_before(at, &spans, 0), &mut self.groups[at]);
+            let (before, group) = (self.mass_before(at, 0, &spans, 0), &mut self.groups[at]);
             let (floor, width) = (group.floor, group.width);
             group.s = (group.tail - group.start) / width;
             let [integral, density, _] = group.element.at(group.s);
@@ -252,7 +281,7 @@ impl<S: Simd, const TERMS: usize, const P: usize> Stages<'_, S, TERMS, P> {
                 for span in &mut spans {
                     *span = self.grid.spans.len() - 1 - *span;
                 }
-                let exact = integral.mul_add(width, self.mass_before(at, &spans, 0));
+                let exact = integral.mul_add(width, self.mass_before(at, 0, &spans, 0));
                 far = near.if_above(nearly_all, exact.max(floor * one.constant(0.5)), far);
             }
             self.groups[at].finish(near, far);
