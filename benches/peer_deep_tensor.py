@@ -203,13 +203,6 @@ def useful_flops(dim: int, rank: int) -> int:
     return len(BETAS) * flops
 
 
-def peak_gigaflops(budget: float) -> float:
-    """The rate of NumPy's matrix product, which stands for the core's peak."""
-    matrix, other, product = np.ones((3, 1200, 1200))
-    seconds = best_time(lambda: np.matmul(matrix, other, out=product), Potential(np.sin), budget)
-    return 2 * len(matrix) ** 3 / seconds / 1e9
-
-
 def extra_megabytes(dim: int, rank: int) -> float:
     """The growth of peak memory during eval_irt, less its output. Needs a process of its own."""
 
@@ -275,14 +268,13 @@ def main() -> None:
         rows["memory"] = memory_rows(cases)
     for side in (Ours, Peer) if compared else ():
         measure(side(2, 4), compared, 0)
-    peak = peak_gigaflops(options.seconds)
     for case in cases:
         print(f"d = {case[0]}, rank {case[1]}", file=sys.stderr)
         ours = Ours(*case)
         our_times = measure(ours, compared, options.seconds)
         if "eval_irt" in options.what:
             rate = useful_flops(*case) / our_times["eval_irt"] / 1e9
-            rows["peak"].append([*case, f"{rate:.1f}", f"{rate / peak:.0%}"])
+            rows["flops"].append([*case, f"{rate:.1f}"])
         if "threads" in options.what:
             speedup = thread_speedup(ours, options.seconds)
             rows["threads"].append([*case, f"{speedup:.2f}x", verdict(speedup >= THREAD_TARGET)])
@@ -306,11 +298,7 @@ def main() -> None:
         header = ["deep-tensor-py", "pullback", "ratio", f"at least {target}x"]
         print_table(f"{name}: time for {unit}", header, rows[name])
     print_table("Evaluations to build a map", ["deep-tensor-py", "pullback"], rows["evaluations"])
-    print_table(
-        f"eval_irt against a matrix product's {peak:.0f} GFLOP/s",
-        ["GFLOP/s", "share"],
-        rows["peak"],
-    )
+    print_table("eval_irt: rate of useful arithmetic", ["GFLOP/s"], rows["flops"])
     print_table(
         "eval_irt on two threads", ["speed-up", f"at least {THREAD_TARGET}x"], rows["threads"]
     )
