@@ -38,7 +38,9 @@ impl Conditional {
     pub fn new(core: &Core, grid: &Grid, lanes: usize) -> Self {
         let (left, right) = (core.left, core.right);
         let (left_vectors, right_vectors) = (left.div_ceil(lanes), right.div_ceil(lanes));
-        let product_vectors = (left / 2 + 1) * left_vectors;
+        // A shift of r/2 meets each pair twice, so half of it is enough.
+        let half_shift = if left.is_multiple_of(2) { (left / 2).div_ceil(lanes) } else { 0 };
+        let product_vectors = left.div_ceil(2) * left_vectors + half_shift;
         // Columns are read in pairs, so one spare follows the last.
         let control_count = grid.elements() * grid.basis.order() + 2;
         let mut tables = Self {
@@ -98,12 +100,13 @@ impl Conditional {
                     }
                 }
             }
-            for (shift, entries) in mass.chunks_exact_mut(self.left_vectors * lanes).enumerate() {
-                // A shift of 0 or r/2 meets each entry of the symmetric C; the others meet half.
-                let weight = span.width * if shift == 0 || 2 * shift == left { 1.0 } else { 2.0 };
+            for (shift, entries) in mass.chunks_mut(self.left_vectors * lanes).enumerate() {
+                // Off the diagonal, a product stands for two entries of the symmetric C.
+                let weight = span.width * if shift == 0 { 1.0 } else { 2.0 };
+                let distinct = if 2 * shift == left { shift } else { left };
                 for column in sampled.chunks_exact(2 * left) {
                     for ((entry, x), y) in
-                        entries[..left].iter_mut().zip(column).zip(&column[shift..])
+                        entries[..distinct].iter_mut().zip(column).zip(&column[shift..])
                     {
                         *entry += weight * x * y;
                     }
@@ -122,8 +125,12 @@ impl Conditional {
         (rows, row_len): (&[f64], usize),
         products: &mut [[S::f64s; P]],
     ) {
-        let shifts = self.left / 2 + 1;
         for vector in 0..self.left_vectors {
+            let shifts = if self.left / 2 * self.left_vectors + vector < products.len() {
+                self.left / 2 + 1
+            } else {
+                self.left / 2
+            };
             let (mut windows, mut unshifted) = ([rows; P], [Lanes::splat(simd, 0.0); P]);
             for p in 0..P {
                 let start = p * row_len + vector * S::F64_LANES;

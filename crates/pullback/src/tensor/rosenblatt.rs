@@ -175,8 +175,9 @@ impl Pass<'_> {
         let (rows, numbers) = numbers.split_at_mut(slots * row_len);
         let (floors, numbers) = numbers.split_at_mut(slots);
         let (factors, logs) = numbers.split_at_mut(slots);
-        for slot in 0..slots {
-            Lanes::splat(simd, (1.0 - map.defensive).sqrt()).store(rows, slot * row_len);
+        let first_row = Lanes::splat(simd, (1.0 - map.defensive).sqrt());
+        for row in rows.chunks_exact_mut(row_len) {
+            first_row.store(row, 0);
         }
         floors.fill(map.defensive);
         factors.fill(1.0);
