@@ -78,6 +78,8 @@ pub struct Climber {
     /// The longest step to try first, a few times the last. It keeps a climb on its own hill.
     reach: f64,
     step: f64,
+    /// Whether the step has just shrunk, so that the next gradient may be better.
+    refining: bool,
     /// The size of the noise in the values: the latest estimate, or a fading earlier one.
     roughness: f64,
     /// Whether the last curvatures agreed with the frame.
@@ -106,6 +108,7 @@ impl Climber {
             best: (0.0, value),
             reach: 1.0,
             step: FIRST_STEP,
+            refining: false,
             roughness: 0.0,
             calibrated: false,
             idle: 0,
@@ -248,10 +251,19 @@ impl Climber {
             (!is_cliff(ahead, behind) && !is_cliff(behind, ahead)).then_some(ahead + behind)
         };
         if let Some((fine, coarse)) = second(&values[values.len() - 2..]).zip(second(values)) {
-            let roughness = fine - coarse / (FINER * FINER);
-            self.roughness = roughness.abs().min(10.0 * ROUGHEST).max(self.roughness / 2.0);
+            let expected = coarse / (FINER * FINER);
+            // An exact zero was lost to rounding, so the step must not shrink. Otherwise, the
+            // coarser difference may owe its size to higher derivatives.
+            let roughness = if fine == 0.0 {
+                4.0 * expected.abs()
+            } else {
+                (fine - expected).abs().min(fine.abs())
+            };
+            self.roughness = roughness.min(10.0 * ROUGHEST).max(self.roughness / 2.0);
             let wanted = (self.roughness / 4.0).sqrt() * FINER;
-            self.step = wanted.max(self.step / 2.0).clamp(STEPS.0, STEPS.1);
+            let step = wanted.max(self.step / 2.0).clamp(STEPS.0, STEPS.1);
+            self.refining = step < 0.8 * self.step;
+            self.step = step;
         }
     }
 
@@ -318,12 +330,12 @@ impl Climber {
         self.value = value;
         if length > 0.0 {
             self.reach = 4.0 * length * norm(&self.direction);
-        } else if self.calibrated {
+        } else if self.calibrated && !self.refining {
             // Another iteration would only repeat this one.
             self.idle = PATIENCE;
         }
         let near = self.calibrated && norm(&self.slope) < ROUGH_TOLERANCE;
-        if near && self.idle >= PATIENCE / 2 {
+        if near && self.idle >= if self.refining { PATIENCE } else { PATIENCE / 2 } {
             Phase::Done(Outcome::Near)
         } else if self.idle >= PATIENCE {
             Phase::Done(Outcome::Stalled)
