@@ -1,6 +1,7 @@
 //! Numerical building blocks.
 
 pub(crate) mod climber;
+pub(crate) mod column;
 pub mod elementary;
 pub mod normal;
 pub mod sobol;

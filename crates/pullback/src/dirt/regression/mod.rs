@@ -1,0 +1,15 @@
+//! Fits a mixture of polynomial maps to the log density, in rounds of draw, evaluate and refit.
+//!
+//! Everything here is in the coordinates u in which the first guess is N(0, I).
+
+mod archive;
+mod blend;
+mod clusters;
+mod data;
+mod descent;
+mod learner;
+mod products;
+mod selection;
+
+pub use blend::{Blend, Component, Order};
+pub use learner::Learner;
