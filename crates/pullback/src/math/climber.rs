@@ -137,6 +137,11 @@ impl Climber {
         self.step
     }
 
+    /// The rise that the last gradient and the frame predicted.
+    pub fn promise(&self) -> f64 {
+        0.5 * dot(&self.slope, &self.slope)
+    }
+
     /// How many gradients have been taken.
     pub fn iterations(&self) -> usize {
         self.iterations
