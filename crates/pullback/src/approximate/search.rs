@@ -10,18 +10,17 @@ const LARGEST_DIM: usize = 300;
 const MOST_MODES: usize = 32;
 /// A mode is dropped if its log mass is this far below the heaviest's.
 const NEGLIGIBLE: f64 = 12.0;
-/// Groups of climbs in one exploration.
-const MOST_WAVES: usize = 4;
-/// After this many iterations, and again after each half as many, the lower half of the climbs
-/// still under way is given up.
-const FIRST_CULL: usize = 40;
+/// New climbs start while a batch would hold fewer points.
+const FULL_BATCH: usize = 128;
+/// The climbs that go on at one time, once the allowance is spent.
+const FINALISTS: usize = 3;
 const MOST_ITERATIONS: usize = 300;
 /// Hessians in one climb.
 const MOST_FITS: usize = 3;
 /// Log densities this close count as level.
 const LEVEL: f64 = 0.01;
 
-/// The modes of `log_density`, heaviest first: one [`ModeSearch::explore`].
+/// The modes of `log_density`, heaviest first: one thorough [`ModeSearch::explore`].
 ///
 /// ```
 /// use pullback::approximate::find_modes;
@@ -47,7 +46,7 @@ pub fn find_modes(
     stream: &mut Stream,
 ) -> Result<Vec<Mode>> {
     let mut search = ModeSearch::new(dim)?;
-    search.explore(log_density, known, stream)?;
+    search.explore(log_density, known, 4.0, stream)?;
     Ok(search.modes())
 }
 
@@ -84,39 +83,28 @@ impl ModeSearch {
     /// Searches from the `known` points, which come with their log densities, and from fresh draws
     /// twice as wide as the prior.
     ///
-    /// Climbs start in waves. With w modes from n climbs, w(w + 1)/(n − w − 2) more are expected to
-    /// exist, and waves go on while that exceeds 1/2 (Boender and Rinnooy Kan 1987, "Bayesian
-    /// stopping rules for multistart global optimization methods") and the last found a mode that
-    /// matters.
+    /// With an `effort` of 1 it allows about 1500 evaluations in two dimensions and 4000 in eight,
+    /// and more as it finds more modes. Most climbs only confirm what the best has found, so when
+    /// the allowance is spent, only those that may still lead to something new go on.
     pub fn explore(
         &mut self,
         log_density: &mut LogDensity,
         known: (&[f64], &[f64]),
+        effort: f64,
         stream: &mut Stream,
     ) -> Result<()> {
         self.check("known", known)?;
         if self.dim > LARGEST_DIM {
             return Ok(());
         }
-        let mut points = starts::wide_draws(self.dim, stream);
+        let mut points = starts::wide_draws(self.dim, effort, stream);
         let mut values = evaluate(log_density, self.dim, &points)?;
         points.extend(known.0);
         values.extend(known.1);
         let ranked = starts::rank(self.dim, &points, &values);
-        let mut climbs = 0;
-        for wave in ranked.chunks(self.wave_size()).take(MOST_WAVES) {
-            let before = self.bowls.len();
-            self.climb(log_density, (&points, &values), wave)?;
-            climbs += wave.len();
-            let (found, floor) = (self.bowls.len(), self.lightest_kept());
-            // Climbs that stop short end in different places, which is no sign of many modes.
-            let matters =
-                self.bowls[before..].iter().any(|bowl| bowl.stationary && bowl.log_mass() >= floor);
-            if !matters || climbs >= 2 * found * (found + 1) + found + 2 {
-                break;
-            }
-        }
-        Ok(())
+        let dim = self.dim as f64;
+        let allowance = effort * (crate::tune("ALLOW", 450.0) * dim).min(crate::tune("ALLOW2", 2800.0).max(70.0 * dim));
+        self.race(log_density, (&points, &values), &ranked, allowance)
     }
 
     /// Climbs from the most promising of `starts`, which come with their log densities. Those in a
@@ -134,10 +122,10 @@ impl ModeSearch {
         let wave: Vec<usize> = starts::rank(self.dim, points, values)
             .into_iter()
             .filter(|&i| !self.is_known(&points[i * self.dim..][..self.dim], values[i]))
-            .take(self.wave_size())
+            .take(FINALISTS)
             .collect();
         let before = self.bowls.len();
-        self.climb(log_density, starts, &wave)?;
+        self.race(log_density, starts, &wave, 20.0 * (self.dim + 3) as f64)?;
         Ok(self.kept().iter().any(|&i| i >= before))
     }
 
@@ -168,9 +156,12 @@ impl ModeSearch {
         self.bowls.iter().map(Bowl::log_mass).fold(f64::NEG_INFINITY, f64::max) - NEGLIGIBLE
     }
 
-    /// A climb's cost grows with the dimension, so there are fewer.
-    fn wave_size(&self) -> usize {
-        ((48.0 / (self.dim as f64).sqrt()) as usize).clamp(4, 24)
+    /// The factor on the allowance. The more modes are known, the more are likely to be missing.
+    fn breadth(&self) -> f64 {
+        let floor = self.lightest_kept() + 0.5 * NEGLIGIBLE;
+        // Climbs that stop short end in different places, which is no sign of many modes.
+        let found = self.bowls.iter().filter(|bowl| bowl.stationary && bowl.log_mass() >= floor);
+        (found.count() as f64 / 3.0).powf(1.5).clamp(1.0, 8.0)
     }
 
     fn check(&self, name: &str, (points, values): (&[f64], &[f64])) -> Result<()> {
@@ -194,30 +185,65 @@ impl ModeSearch {
         self.bowls.iter().any(|bowl| bowl.value > value && bowl.depth(point).is_some())
     }
 
-    /// Climbs from the `chosen` points until all have ended.
-    fn climb(
+    /// Climbs from the `ranked` points in turn, for `allowance` evaluations and then some overtime.
+    fn race(
         &mut self,
         log_density: &mut LogDensity,
         (points, values): (&[f64], &[f64]),
-        chosen: &[usize],
+        ranked: &[usize],
+        allowance: f64,
     ) -> Result<()> {
         let dim = self.dim;
         let start = |&i: &usize| Climber::new(&points[i * dim..][..dim], values[i]);
-        let mut climbs: Vec<Climb> =
-            chosen.iter().map(start).map(|climber| Climb { climber, fits: 0 }).collect();
-        let mut next_cull = FIRST_CULL;
-        while !climbs.is_empty() {
-            advance(log_density, dim, &mut climbs)?;
-            climbs.sort_by(|a, b| b.climber.value().total_cmp(&a.climber.value()));
-            if climbs.iter().all(|climb| climb.fits > 0 || climb.climber.iterations() > next_cull) {
-                climbs.truncate(climbs.len().div_ceil(2));
-                next_cull += FIRST_CULL / 2;
+        let mut waiting = ranked.iter().map(start).map(|climber| Climb { climber, fits: 0 });
+        let most = (FULL_BATCH as f64 * crate::tune("POOL", 1.15) / (dim as f64 + 2.5)).max(4.0) as usize;
+        let (mut climbs, mut spent, mut overtime): (Vec<Climb>, f64, f64) = (Vec::new(), 0.0, 0.0);
+        loop {
+            let allowance = allowance * self.breadth();
+            let open = spent < allowance;
+            let asked = |climbs: &[Climb]| climbs.iter().map(|c| c.climber.asks()).sum::<usize>();
+            while open && climbs.len() < most && asked(&climbs) < FULL_BATCH {
+                let Some(climb) = waiting.next() else { break };
+                climbs.push(climb);
             }
+            let served = match open {
+                true => climbs.len(),
+                false => self.seat_finalists(&mut climbs, overtime < (crate::tune("OVERTIME", 0.12) * allowance).max(crate::tune("OVERMIN", 300.0))),
+            };
+            if served == 0 {
+                return Ok(());
+            }
+            *if open { &mut spent } else { &mut overtime } += asked(&climbs[..served]) as f64;
+            advance(log_density, dim, &mut climbs[..served])?;
+            climbs.sort_by(|a, b| b.climber.value().total_cmp(&a.climber.value()));
             for climb in std::mem::take(&mut climbs) {
                 climbs.extend(self.review(log_density, climb)?);
             }
         }
-        Ok(())
+    }
+
+    /// Moves the climbs that are to go on to the front, and counts them. The highest goes on while
+    /// it is above every mode. If there is time, so do others that could rival the best.
+    fn seat_finalists(&self, climbs: &mut [Climb], has_time: bool) -> usize {
+        let Some(leader) = climbs.first().map(|climb| climb.climber.value()) else { return 0 };
+        let best = self.bowls.iter().map(|bowl| bowl.value).fold(self.highest_unexplained, f64::max);
+        let mut seated = usize::from(leader > best + LEVEL);
+        // Until the leader has its bowl, those behind it cannot be told from it.
+        if seated == 1 && climbs[0].climber.promise() < 1.0 || !has_time {
+            return seated;
+        }
+        for at in seated..climbs.len() {
+            let climber = &climbs[at].climber;
+            let hope = climber.value() + 2.0 * climber.promise() + 4.0 + 0.5 * self.dim as f64;
+            if seated < FINALISTS
+                && hope > best.max(leader)
+                && !self.is_overshadowed(climber.point(), climber.value())
+            {
+                climbs[seated..=at].rotate_right(1);
+                seated += 1;
+            }
+        }
+        seated
     }
 
     /// Hands the climb back if it should go on, and otherwise records where it ended.

@@ -50,6 +50,7 @@ pub fn find_modes(
     search.explore(
         &mut log_density,
         (&samples.us, &with_reference(&samples.us, &samples.log_likelihoods)),
+        3.0,
         stream,
     )?;
     let mut modes = search.modes();

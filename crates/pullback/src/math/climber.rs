@@ -155,6 +155,15 @@ impl Climber {
         }
     }
 
+    /// How many points [`ask`](Self::ask) would append.
+    pub fn asks(&self) -> usize {
+        match self.phase {
+            Phase::Differences => 2 * self.point.len() + 2,
+            Phase::Search { .. } => RUNGS,
+            Phase::Done(_) => 0,
+        }
+    }
+
     /// Appends the points to evaluate next.
     pub fn ask(&self, points: &mut Vec<f64>) {
         match self.phase {
@@ -238,7 +247,7 @@ impl Climber {
         if !distance.is_finite() || level || collapsed {
             return Phase::Done(Outcome::Stalled);
         }
-        match (norm(&self.slope) < TOLERANCE, self.calibrated) {
+        match (norm(&self.slope) < crate::tune("ARRIVE", 0.03), self.calibrated) {
             (true, true) => Phase::Done(Outcome::Arrived),
             (true, false) => self.finish_iteration(),
             _ => {

@@ -26,7 +26,7 @@ pub fn refit(
     for pass in 0..passes {
         let data = Data::new(archive, fit)?;
         noise = data.noise;
-        let room = ((data.size / tune("PERTERM", 3.0)) as usize).min(tune("MOST", MOST_TERMS as f64) as usize);
+        let room = ((data.size / tune("PERTERM", 3.0)) as usize).min(MOST_TERMS.min(100 + fit.dim * (tune("MOST", 60.0) as usize + 6 * fit.components.len())));
         let room = room.saturating_sub(fit.term_count());
         let (mut slots, mut values): (Vec<Slot>, Vec<f64>) =
             coefficients(fit).map(|(slot, value)| (slot, *value)).unzip();

@@ -34,7 +34,7 @@ impl Learner {
         }
         let known = learner.archive.log_targets(1.0);
         if tune("NOMODE", 0.0) == 0.0 {
-        learner.search.explore(&mut |us, values| log_targets(target, us, values), (&learner.archive.us, &known), stream)?;
+        learner.search.explore(&mut |us, values| log_targets(target, us, values), (&learner.archive.us, &known), 1.0, stream)?;
         }
         learner.adopt_modes()?;
         if tune("DEBUG", 0.0) > 0.0 {
@@ -119,7 +119,7 @@ impl Learner {
             }
             let size = self.archive.len();
             let worst = history.last().map_or(f64::INFINITY, |last| excess.max(tune("MEMORY", 0.3) * last.2));
-            if size as f64 > tune("PAY", 1.5) * wanted * worst && size as f64 > tune("INSURE", 0.1) * wanted {
+            if size as f64 > tune("PAY", 1.5) * wanted * worst && size as f64 > (tune("INSURE", 0.1) * wanted).max((tune("PERTERMS", 8.0) * self.fit.term_count() as f64).min(0.3 * wanted)) {
                 break;
             }
             let best = |rounds: &mut dyn Iterator<Item = &(usize, f64, f64)>| rounds.map(|r| r.1).fold(f64::INFINITY, f64::min);
