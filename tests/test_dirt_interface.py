@@ -84,7 +84,7 @@ def test_progress_goes_to_stderr_unless_silenced(capsys):
 
 def test_a_cap_that_is_reached_is_a_warning():
     with pytest.warns(pb.PullbackWarning) as caught:
-        dirt = build(lambda xs: 1e4 * banana(xs), max_layers=1, mode_search=False, laplace=False)
+        dirt = build(lambda xs: 1e4 * banana(xs), max_layers=1, mode_search=False, regression=False)
     assert [str(warning.message) for warning in caught] == dirt.report.warnings
     assert "max_layers" in dirt.report.stop
     assert not dirt.report.finished
@@ -143,7 +143,7 @@ def test_the_map_lets_go_of_the_model():
         ("max_layers", 0, ValueError),
         ("max_evaluations", -1, ValueError),
         ("mode_search", "no", TypeError),
-        ("laplace", "no", TypeError),
+        ("regression", "no", TypeError),
         ("on_error", "ignore", ValueError),
         ("seed", -1, ValueError),
         ("threads", 0, ValueError),

@@ -209,7 +209,7 @@ class DIRT(Map):
         max_layers: SupportsIndex | None = None,
         max_evaluations: SupportsIndex | None = None,
         mode_search: bool | None = None,
-        laplace: bool | None = None,
+        regression: bool | None = None,
         on_error: Literal["raise", "reject"] = "raise",
         seed: SupportsIndex | None = None,
         threads: SupportsIndex | None = None,

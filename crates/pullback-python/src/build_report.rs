@@ -74,7 +74,7 @@ pub struct PyLayerReport(LayerReport);
 
 #[pymethods]
 impl PyLayerReport {
-    /// What the layer is: affine, or a train and the ratio that it was fitted to.
+    /// What the layer is: affine, polynomial, or a train and the ratio that it was fitted to.
     #[getter]
     fn kind(&self) -> String {
         self.0.kind.to_string()
@@ -86,7 +86,7 @@ impl PyLayerReport {
         self.0.beta
     }
 
-    /// The dim - 1 ranks of a train; empty for an affine layer.
+    /// The dim - 1 ranks of a train; empty for other layers.
     #[getter]
     fn ranks(&self) -> Vec<usize> {
         self.0.ranks.clone()

@@ -33,7 +33,8 @@ const RATIOS: [(&str, Ratio); 2] = [("exact", Ratio::Exact), ("approximate", Rat
 /// - `defensive`: the share of each train layer's mass that stays on its reference.
 /// - `max_sweeps` (for one layer), `max_layers`, `max_evaluations`: caps on the work.
 /// - `mode_search`: whether to look for modes first, so that none is lost.
-/// - `laplace`: whether the Laplace fit at a single mode may serve as an affine first layer.
+/// - `regression`: whether to start from the modes' Laplace fits and refine them by regression,
+///   which takes far fewer evaluations than tempering.
 ///
 /// `on_error="reject"` takes a point where `potential` raises to have zero density. A `seed` gives
 /// the same map for any number of `threads`. `verbose` prints a line for each layer on stderr.
@@ -50,12 +51,12 @@ impl PyDirt {
         signature = (
             potential, prior, *, basis = None, rank = None, max_rank = None, betas = None,
             ratio = None, tolerance = None, defensive = None, max_sweeps = None, max_layers = None,
-            max_evaluations = None, mode_search = None, laplace = None, on_error = OnError::Raise,
+            max_evaluations = None, mode_search = None, regression = None, on_error = OnError::Raise,
             seed = None, threads = None, verbose = true
         ),
         text_signature = "(potential, prior, *, basis=None, rank=None, max_rank=None, betas=None, \
             ratio=None, tolerance=None, defensive=None, max_sweeps=None, max_layers=None, \
-            max_evaluations=None, mode_search=None, laplace=None, on_error='raise', \
+            max_evaluations=None, mode_search=None, regression=None, on_error='raise', \
             seed=None, threads=None, verbose=True)"
     )]
     #[expect(clippy::too_many_arguments, reason = "they are Python's keyword arguments")]
@@ -73,7 +74,7 @@ impl PyDirt {
         max_layers: Option<&Bound<'_, PyAny>>,
         max_evaluations: Option<&Bound<'_, PyAny>>,
         mode_search: Option<&Bound<'_, PyAny>>,
-        laplace: Option<&Bound<'_, PyAny>>,
+        regression: Option<&Bound<'_, PyAny>>,
         #[pyo3(from_py_with = arguments::on_error)] on_error: OnError,
         #[pyo3(from_py_with = arguments::seed)] seed: Option<u64>,
         #[pyo3(from_py_with = arguments::threads)] threads: Option<usize>,
@@ -95,7 +96,7 @@ impl PyDirt {
             max_layers: optional("max_layers", max_layers, count)?.unwrap_or(default.max_layers),
             max_evaluations: optional("max_evaluations", max_evaluations, count)?.map(|n| n as u64),
             mode_search: optional("mode_search", mode_search, flag)?,
-            laplace: optional("laplace", laplace, flag)?.unwrap_or(default.laplace),
+            regression: optional("regression", regression, flag)?.unwrap_or(default.regression),
             on_error,
             seed,
         };
@@ -112,7 +113,7 @@ impl PyDirt {
         PyBuildReport(self.dirt.report().clone())
     }
 
-    /// The number of layers, affine ones included and the prior not.
+    /// The number of layers, without the prior.
     #[getter]
     fn num_layers(&self) -> usize {
         self.dirt.report().layers.len()

@@ -19,7 +19,7 @@ pub use dirt::{Dirt, DirtOptions};
 pub use estimate::{SampleEstimator, Summary};
 pub use inference::{
     ImportanceOptions, ImportanceResult, MonteCarloOptions, MonteCarloResult, PcnOptions, Points,
-    run_importance_sampling, run_irt_pcn, run_monte_carlo,
+    SampleOptions, SampleResult, run_importance_sampling, run_irt_pcn, run_monte_carlo, sample,
 };
 pub use map::{Map, Subset};
 pub use mcmc::{MCMCResult, Stopped};

@@ -5,6 +5,7 @@ use std::f64::consts::{FRAC_1_SQRT_2, SQRT_2};
 use faer::{Mat, MatRef, Side};
 
 use super::{LogDensity, evaluate};
+use crate::map::Affine;
 use crate::math::climber::{Climber, Outcome, along, is_cliff};
 use crate::math::normal::LOG_SQRT_2PI;
 use crate::run::Result;
@@ -35,6 +36,21 @@ pub struct Mode {
     pub precision: Vec<f64>,
     /// Laplace's estimate of log ∫ exp f over this mode: f + (d/2) log 2π − ½ log det precision.
     pub log_mass: f64,
+}
+
+impl Mode {
+    /// The mode of the normalised Gaussian N(centre, precision⁻¹), times exp(`log_mass`).
+    pub(crate) fn of_gaussian(centre: Vec<f64>, precision: Vec<f64>, log_mass: f64) -> Result<Self> {
+        let peak = Affine::from_precision(&centre, &precision)?.log_density(&centre);
+        Ok(Self { log_density: log_mass + peak, centre, precision, log_mass })
+    }
+
+    /// The mode of N(0, I).
+    pub(crate) fn standard(dim: usize) -> Self {
+        let precision = (0..dim * dim).map(|at| f64::from(at % (dim + 1) == 0)).collect();
+        let log_density = -(dim as f64) * LOG_SQRT_2PI;
+        Self { centre: vec![0.0; dim], log_density, precision, log_mass: 0.0 }
+    }
 }
 
 /// A mode by its principal axes.

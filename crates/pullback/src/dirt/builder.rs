@@ -3,20 +3,29 @@
 use std::sync::Arc;
 
 use super::bridge::{Bridge, next_beta};
-use super::first_guess::{find_modes, first_samples, laplace_layer, scouts};
+use super::distil::distil;
+use super::first_guess::{first_samples, scouts};
 use super::layer_fit::{Effort, Task};
 use super::pool::{Pool, Samples, Shares};
-use super::target::Target;
+use super::regression::Learner;
+use super::target::{Covers, Target};
 use super::{BuildReport, DirtOptions, LayerKind, LayerReport, Ratio, Stop};
 use crate::approximate::Mode;
 use crate::map::{Composition, Layer, Map};
-use crate::math::normal;
 use crate::model::{Evaluator, Model, Returns};
-use crate::run::{Error, Monitor, Progress, Purpose, Result, Stream, seed_or_fresh, stream};
+use crate::run::{Monitor, Progress, Purpose, Result, Stream, seed_or_fresh, stream};
 use crate::tensor::{Basis, Cross, Grid};
-use crate::tune;
 
-const MAX_DIM: usize = 4096;
+/// Draws that judge a map.
+const DRAWS: usize = 500;
+/// The regression goes on while that would pay for this many effective draws.
+const DRAWS_IN_MIND: f64 = 3e4;
+/// A map further than this Hellinger distance from its aim is of little use.
+const FAR: f64 = 0.5;
+/// Beyond this distance, a train also corrects the errors of those before it.
+const ADRIFT: f64 = 0.3;
+/// Repairs end when one leaves more than this share of the distance.
+const LEAST_PROGRESS: f64 = 0.8;
 
 pub fn build(
     potential: &dyn Model,
@@ -24,117 +33,109 @@ pub fn build(
     options: &DirtOptions,
     monitor: &dyn Monitor,
 ) -> Result<(Composition, BuildReport)> {
-    options.check()?;
-    let dim = first_guess.dim();
-    if !(1..=MAX_DIM).contains(&dim) {
-        return Err(Error::invalid(
-            "prior",
-            format!("must have from 1 to {MAX_DIM} variables, not {dim}"),
-        ));
-    }
+    options.check(first_guess.dim())?;
     let seed = seed_or_fresh(options.seed);
-    let mut stream = stream(seed, Purpose::Construction, 0);
     let evaluator = Evaluator::new(potential, Returns::Potential, options.on_error);
-    let mut target = Target::new(evaluator, first_guess, options.max_evaluations, monitor);
-    let samples =
-        first_samples(&mut target, if options.betas.is_some() { 500 } else { 1000 }, &mut stream)?;
-    let mut builder = Builder {
-        options,
-        monitor,
-        target,
-        stream,
-        tolerance: options.tolerance.unwrap_or(tune("TOL", 0.015) * (dim as f64).sqrt()),
-        modes: Vec::new(),
-        trains: Vec::new(),
-        bridge: Bridge::default(),
-        samples,
-        hellinger: 0.0,
-        reports: Vec::new(),
-    };
+    let mut target = Target::new(evaluator, Covers::Posterior, first_guess, monitor);
+    target.budget = options.max_evaluations.unwrap_or(u64::MAX);
+    let mut builder = Builder::new(target, options, stream(seed, Purpose::Construction, 0))?;
     let stop = match builder.prepare().and_then(|()| builder.add_trains()) {
-        Err(_) if builder.target.exhausted => Stop::MaxEvaluations,
+        Err(_) if builder.target.reached.is_some() => Stop::MaxEvaluations,
         outcome => outcome?,
     };
-    builder.finish(stop, seed)
+    Ok(builder.finish(stop, seed))
 }
 
-struct Builder<'a> {
+pub struct Builder<'a> {
     options: &'a DirtOptions,
-    monitor: &'a dyn Monitor,
     target: Target<'a>,
     stream: Stream,
-    tolerance: f64,
-    modes: Vec<Mode>,
+    pub tolerance: f64,
+    pub modes: Vec<Mode>,
     trains: Vec<Layer>,
     /// The density that the trains aim at, draws from them, and their distance from it.
     bridge: Bridge,
     samples: Samples,
     hellinger: f64,
     reports: Vec<LayerReport>,
+    modes_found: usize,
 }
 
-impl Builder<'_> {
+impl<'a> Builder<'a> {
+    pub fn new(mut target: Target<'a>, options: &'a DirtOptions, mut stream: Stream) -> Result<Self> {
+        Ok(Self {
+            options,
+            samples: first_samples(&mut target, DRAWS, &mut stream)?,
+            tolerance: options.tolerance_in(target.dim()),
+            target,
+            stream,
+            modes: Vec::new(),
+            trains: Vec::new(),
+            bridge: Bridge::default(),
+            hellinger: 0.0,
+            reports: Vec::new(),
+            modes_found: 0,
+        })
+    }
+
+    /// Finds the modes, fits a mixture by regression, and takes the layers that imitate it.
     fn prepare(&mut self) -> Result<()> {
-        let adaptive = self.options.betas.is_none();
-        if self.options.mode_search.unwrap_or(adaptive) {
-            self.modes = find_modes(&mut self.target, &self.samples, &mut self.stream)?;
-            self.monitor.report(&Progress::Modes {
-                found: self.modes.len(),
-                evaluations: self.target.tally().evaluations,
-            });
-            if tune("DEBUG", 0.0) > 0.0 {
-                eprintln!(
-                    "modes {:?} evals {}",
-                    self.modes.iter().map(|m| m.log_mass).collect::<Vec<_>>(),
-                    self.target.tally().evaluations
-                );
-            }
+        let (options, dim, budget) = (self.options, self.target.dim(), self.target.budget);
+        let adaptive = options.betas.is_none();
+        let mut learner = Learner::new(dim, &self.samples)?;
+        if options.mode_search.unwrap_or(adaptive) {
+            learner.find_modes(3.0, &mut self.target, &mut self.stream)?;
+            self.modes = learner.search.modes();
+            self.modes_found = self.modes.len();
         }
-        if !(adaptive && self.options.laplace)
-            || distance_to_target(&self.samples) <= self.tolerance
-        {
+        let is_first_guess = self.modes.len() < 2 && distance_to_target(&self.samples) <= self.tolerance;
+        if !(adaptive && options.regression) || is_first_guess {
             return Ok(());
         }
-        let Some(affine) =
-            laplace_layer(&mut self.target, &self.modes, &self.samples, &mut self.stream)?
-        else {
+        self.target.budget = budget.saturating_sub(DRAWS as u64);
+        let outcome = learner.improve(DRAWS_IN_MIND, &mut self.target, &mut self.stream);
+        self.target.budget = budget;
+        self.target.cap_behind(outcome)?;
+        if learner.hellinger() > FAR {
             return Ok(());
-        };
-        let dim = self.target.dim();
-        self.target.reserve(500)?;
-        // In the new coordinates the mode is the origin, and its fit is nearly the reference.
-        let precision =
-            (0..dim * dim).map(|at| if at % (dim + 1) == 0 { 1.0 } else { 0.0 }).collect();
-        let centre = vec![0.0; dim];
-        let log_mass = self.modes[0].log_mass;
-        self.modes = vec![Mode {
-            log_density: log_mass + normal::log_density(&centre),
-            centre,
-            precision,
-            log_mass,
-        }];
-        self.target.base.layers.push(Layer::Affine(affine));
-        self.samples = Samples::draw(&mut self.target, &[], 500, &mut self.stream)?;
-        self.record(LayerKind::Affine, 1.0, Vec::new(), distance_to_target(&self.samples));
+        }
+        let (layers, report) = distil(&learner.fit, options, self.target.monitor, &mut self.stream)?;
+        // What stopped short is tempered afresh, so that its distance is that to the true bridge.
+        if report.finished {
+            self.settle(layers, report.layers)?;
+        }
         Ok(())
     }
 
-    fn add_trains(&mut self) -> Result<Stop> {
+    /// Takes `layers`, which aim at the target itself, as part of the first guess.
+    pub fn settle(&mut self, layers: Vec<Layer>, mut reports: Vec<LayerReport>) -> Result<()> {
+        self.target.reserve(DRAWS)?;
+        self.target.base.layers = layers;
+        // In the new coordinates the target is nearly the reference.
+        self.modes = vec![Mode::standard(self.target.dim())];
+        self.bridge.beta = 1.0;
+        self.samples = Samples::draw(&mut self.target, &[], DRAWS, &mut self.stream)?;
+        self.hellinger = distance_to_target(&self.samples);
+        reports.last_mut().into_iter().for_each(|last| last.hellinger = self.hellinger);
+        for LayerReport { kind, beta, ranks, hellinger, .. } in reports {
+            self.record(kind, beta, ranks, hellinger);
+        }
+        Ok(())
+    }
+
+    pub fn add_trains(&mut self) -> Result<Stop> {
         let (options, dim) = (self.options, self.target.dim());
-        let basis = options.basis.unwrap_or(Basis::lagrange_p(
-            tune("ORDER", 1.0) as usize,
-            tune("ELEMS", 24.0) as usize,
-        )?);
+        let basis = options.basis.unwrap_or(Basis::lagrange_p(1, 24)?);
         let mut cross = Cross::new(Arc::new(Grid::new(basis)), dim);
-        let mut effort = Effort {
+        let effort = Effort {
             fixed_rank: options.rank,
             max_rank: options.max_rank,
-            max_sweeps: tune("SWEEPS", options.max_sweeps as f64) as usize,
+            max_sweeps: options.max_sweeps,
             tolerance: self.tolerance,
-            defensive: tune("TAU", options.defensive),
+            defensive: options.defensive,
         };
         loop {
-            let lagging = self.hellinger > tune("LAG", 0.5);
+            let lagging = self.hellinger > FAR;
             let beta = match &options.betas {
                 Some(betas) if self.trains.len() == betas.len() => return Ok(Stop::Betas),
                 Some(betas) => betas[self.trains.len()],
@@ -157,14 +158,11 @@ impl Builder<'_> {
                     return Ok(Stop::MaxLayers);
                 }
             }
-            let adrift = self.hellinger > tune("ADRIFT", 0.3)
-                || (beta == 1.0 && tune("LASTEXACT", 0.0) > 0.0);
-            let ratio = if repairing {
-                Ratio::Exact
-            } else {
-                options.ratio.unwrap_or(if adrift { Ratio::Exact } else { Ratio::Approximate })
+            let ratio = match options.ratio {
+                _ if repairing => Ratio::Exact,
+                None if self.hellinger > ADRIFT && options.betas.is_none() => Ratio::Exact,
+                ratio => ratio.unwrap_or(Ratio::Approximate),
             };
-            effort.tolerance = self.tolerance * if repairing { 1.0 } else { tune("LTOL", 1.0) };
             let task =
                 Task { layers: &self.trains, from: &self.bridge, to: &next, ratio, pool: &pool };
             let Some(fit) = task.fit(&mut self.target, &mut cross, effort, &mut self.stream)?
@@ -181,7 +179,7 @@ impl Builder<'_> {
                 (self.bridge, self.samples, self.hellinger) = (next, fit.samples, fit.hellinger);
                 self.record(LayerKind::Train(ratio), beta, fit.ranks, fit.hellinger);
             }
-            if gain > tune("PROGRESS", 0.8) && fit.hellinger > self.tolerance {
+            if gain > LEAST_PROGRESS && fit.hellinger > self.tolerance {
                 return Ok(Stop::NoProgress);
             }
         }
@@ -190,18 +188,18 @@ impl Builder<'_> {
     fn record(&mut self, kind: LayerKind, beta: f64, ranks: Vec<usize>, hellinger: f64) {
         let total = self.target.tally().evaluations;
         let evaluations = total - self.reports.iter().map(|layer| layer.evaluations).sum::<u64>();
-        let rank = (kind != LayerKind::Affine).then(|| ranks.iter().copied().max().unwrap_or(1));
+        let words = ranks.iter().max().map_or(kind.to_string(), |rank| format!("rank {rank}"));
         self.reports.push(LayerReport { kind, beta, ranks, evaluations, hellinger });
-        self.monitor.report(&Progress::Layer {
+        self.target.monitor.report(&Progress::Layer {
             number: self.reports.len(),
             beta,
-            rank,
+            kind: words,
             hellinger,
             evaluations: total,
         });
     }
 
-    fn finish(self, stop: Stop, seed: u64) -> Result<(Composition, BuildReport)> {
+    pub fn finish(self, stop: Stop, seed: u64) -> (Composition, BuildReport) {
         let finished = self.bridge.beta == 1.0;
         let mut warnings = Vec::new();
         if !finished {
@@ -214,22 +212,28 @@ impl Builder<'_> {
         let mut map = self.target.base;
         map.layers.extend(self.trains);
         map.warnings.clone_from(&warnings);
+        let hellinger = distance_to_target(&self.samples).max(if finished { self.hellinger } else { 0.0 });
+        if finished && hellinger > FAR {
+            warnings.push(format!(
+                "the map is far from the target (Hellinger distance {hellinger:.2}), so few of its proposals will be accepted: sample with dt below 2"
+            ));
+        }
         warnings.extend(tally.warning());
         let log_count = (self.samples.len() as f64).ln();
         let report = BuildReport {
             layers: self.reports,
             stop,
             finished,
-            hellinger: distance_to_target(&self.samples),
+            hellinger,
             log_evidence: Shares::new(&self.samples.log_likelihoods, &self.samples.log_map)
                 .log_mass
                 - log_count,
-            modes: self.modes.len(),
+            modes: self.modes_found,
             evaluations: tally.evaluations,
             seed,
             warnings,
         };
-        Ok((map, report))
+        (map, report)
     }
 }
 

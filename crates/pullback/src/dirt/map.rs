@@ -47,7 +47,11 @@ impl Dirt {
         monitor: &dyn Monitor,
     ) -> Result<Self> {
         let (map, report) = builder::build(potential, first_guess, options, monitor)?;
-        Ok(Self { map: Arc::new(map), report: Arc::new(report) })
+        Ok(Self::new(map, report))
+    }
+
+    pub(super) fn new(map: Composition, report: BuildReport) -> Self {
+        Self { map: Arc::new(map), report: Arc::new(report) }
     }
 
     /// How the map was built, and how good it is.

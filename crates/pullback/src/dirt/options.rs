@@ -4,6 +4,7 @@ use crate::model::OnError;
 use crate::run::{Error, Result};
 use crate::tensor::Basis;
 
+const MAX_DIM: usize = 4096;
 const MAX_RANK: usize = 256;
 const MAX_LAYERS: usize = 1000;
 const MAX_SWEEPS: usize = 100;
@@ -42,8 +43,9 @@ pub struct DirtOptions {
     pub max_evaluations: Option<u64>,
     /// Whether to look for modes first, so that none is lost. By default, unless `betas` is given.
     pub mode_search: Option<bool>,
-    /// Whether a single mode's Laplace fit may serve as an affine first layer.
-    pub laplace: bool,
+    /// Whether an adaptive build starts from the modes' Laplace fits and refines them by regression,
+    /// which takes far fewer evaluations than tempering.
+    pub regression: bool,
     /// What to do when the model returns an error.
     pub on_error: OnError,
     /// The seed; without one, a fresh seed is drawn and recorded in the report.
@@ -64,7 +66,7 @@ impl Default for DirtOptions {
             max_layers: 50,
             max_evaluations: None,
             mode_search: None,
-            laplace: true,
+            regression: true,
             on_error: OnError::Raise,
             seed: None,
         }
@@ -72,7 +74,13 @@ impl Default for DirtOptions {
 }
 
 impl DirtOptions {
-    pub(super) fn check(&self) -> Result<()> {
+    /// The Hellinger distance to aim for. Errors add up over the variables.
+    pub(super) fn tolerance_in(&self, dim: usize) -> f64 {
+        self.tolerance.unwrap_or((0.015 * (dim as f64).sqrt()).min(0.3))
+    }
+
+    pub(super) fn check(&self, dim: usize) -> Result<()> {
+        check_dim(dim)?;
         let counts = [
             ("rank", self.rank.unwrap_or(1), MAX_RANK),
             ("max_rank", self.max_rank, MAX_RANK),
@@ -109,4 +117,11 @@ impl DirtOptions {
         }
         Ok(())
     }
+}
+
+pub fn check_dim(dim: usize) -> Result<()> {
+    if (1..=MAX_DIM).contains(&dim) {
+        return Ok(());
+    }
+    Err(Error::invalid("prior", format!("must have from 1 to {MAX_DIM} variables, not {dim}")))
 }

@@ -38,6 +38,8 @@ impl fmt::Display for Stop {
 pub enum LayerKind {
     /// A shift and a lower triangular matrix.
     Affine,
+    /// Conditional laws whose parameters are sparse polynomials, fitted by regression.
+    Polynomial,
     /// A squared tensor train, fitted to this ratio.
     Train(Ratio),
 }
@@ -46,6 +48,7 @@ impl fmt::Display for LayerKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Affine => "affine",
+            Self::Polynomial => "polynomial",
             Self::Train(Ratio::Exact) => "train, exact ratio",
             Self::Train(Ratio::Approximate) => "train, approximate ratio",
         })
@@ -60,7 +63,7 @@ pub struct LayerReport {
     pub kind: LayerKind,
     /// The inverse temperature that it aims at.
     pub beta: f64,
-    /// The d − 1 ranks of a train; empty for an affine layer.
+    /// The d − 1 ranks of a train; empty for other layers.
     pub ranks: Vec<usize>,
     /// The model evaluations since the layer before.
     pub evaluations: u64,

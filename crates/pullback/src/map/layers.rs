@@ -1,9 +1,9 @@
 //! Layers, each a map from N(0, I) to a density on the same space, and their composition.
 
 use super::tails::Depths;
-use super::{Affine, Direction, Map, Subset, TrainLayer};
+use super::{Affine, Direction, Map, PolynomialLayer, Subset, TrainLayer};
 use crate::math::normal;
-use crate::run::Result;
+use crate::run::{Error, Result};
 use crate::tensor::LogProduct;
 
 /// Points that pass through the layers together: a core's tables are read once for all of them.
@@ -14,6 +14,7 @@ const HUGE: f64 = 1e100;
 #[derive(Debug, Clone)]
 pub enum Layer {
     Affine(Affine),
+    Polynomial(PolynomialLayer),
     Train(TrainLayer),
 }
 
@@ -22,6 +23,12 @@ impl Layer {
         Ok(match (self, subset) {
             (Self::Affine(affine), Subset::First) => Self::Affine(affine.leading(k)?),
             (Self::Affine(affine), Subset::Last) => Self::Affine(affine.trailing(k)?),
+            (Self::Polynomial(bend), Subset::First) => {
+                Self::Polynomial(PolynomialLayer(bend.0[..k].to_vec()))
+            }
+            (Self::Polynomial(_), Subset::Last) => {
+                return Err(Error::invalid("subset", "cannot be \"last\" for a polynomial layer"));
+            }
             (Self::Train(train), _) => Self::Train(train.marginal(subset, k)?),
         })
     }
@@ -62,7 +69,20 @@ pub fn through_layers(
                 }
                 Layer::Affine(affine) => {
                     tails.take().into_iter().for_each(|depths| depths.leave(points));
-                    through_affine(affine, direction, points, log_ratios)?;
+                    through_plain(direction, points, log_ratios, |points, sums| {
+                        sums.iter_mut().for_each(|sum| *sum -= affine.log_det());
+                        match direction {
+                            Direction::Forward => affine.forward(points, None),
+                            Direction::Inverse => affine.inverse(points, None),
+                        }
+                    })?;
+                }
+                Layer::Polynomial(bend) => {
+                    tails.take().into_iter().for_each(|depths| depths.leave(points));
+                    through_plain(direction, points, log_ratios, |points, sums| {
+                        bend.transport(direction, points, sums);
+                        Ok(())
+                    })?;
                 }
             }
         }
@@ -72,24 +92,22 @@ pub fn through_layers(
     Ok(())
 }
 
-/// The ratio is ρ(r) / (ρ(u) det L).
-fn through_affine(
-    affine: &Affine,
+/// The ratio is ρ(r) det(∂r/∂u) / ρ(u). `transport` moves the points and adds the log determinant.
+fn through_plain(
     direction: Direction,
     points: &mut [f64],
     log_ratios: &mut [f64],
+    transport: impl FnOnce(&mut [f64], &mut [f64]) -> Result<()>,
 ) -> Result<()> {
-    let mut add_reference = |points: &[f64], sign: f64, offset: f64| {
-        for (sum, point) in log_ratios.iter_mut().zip(points.chunks_exact(affine.dim())) {
-            *sum += sign * normal::log_density(point) + offset;
+    let dim = points.len() / log_ratios.len();
+    let add_reference = |points: &[f64], log_ratios: &mut [f64], sign: f64| {
+        for (sum, point) in log_ratios.iter_mut().zip(points.chunks_exact(dim)) {
+            *sum += sign * normal::log_density(point);
         }
     };
     let sign = if direction == Direction::Forward { 1.0 } else { -1.0 };
-    add_reference(points, sign, -affine.log_det());
-    match direction {
-        Direction::Forward => affine.forward(points, None)?,
-        Direction::Inverse => affine.inverse(points, None)?,
-    }
-    add_reference(points, -sign, 0.0);
+    add_reference(points, log_ratios, sign);
+    transport(points, log_ratios)?;
+    add_reference(points, log_ratios, -sign);
     Ok(())
 }

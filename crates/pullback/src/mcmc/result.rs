@@ -109,6 +109,10 @@ impl MCMCResult {
         of_weights.or(self.report.evidence.map(|pair| pair.1))
     }
 
+    pub(crate) fn weights(&self) -> Option<&WeightSummary> {
+        self.weights.as_ref()
+    }
+
     /// The tail shape of the candidates' weights, if they were independent draws.
     pub fn pareto_k(&self) -> Option<f64> {
         self.weights.map(|weights| weights.pareto_k)

@@ -16,14 +16,25 @@ pub enum Progress {
         /// Model evaluations so far.
         evaluations: u64,
     },
+    /// A round of draw, evaluate and refit has ended.
+    Round {
+        /// Its position, counted from 1.
+        number: usize,
+        /// The components of the mixture that is being fitted.
+        components: usize,
+        /// The estimated Hellinger distance to the target, before this round's refit.
+        hellinger: f64,
+        /// Model evaluations so far.
+        evaluations: u64,
+    },
     /// A layer has been added to a map.
     Layer {
         /// Its position, counted from 1.
         number: usize,
         /// The inverse temperature that it aims at.
         beta: f64,
-        /// Its largest tensor-train rank; `None` for an affine layer.
-        rank: Option<usize>,
+        /// What it is, in a few words.
+        kind: String,
         /// The estimated Hellinger distance from the map to the target at `beta`.
         hellinger: f64,
         /// Model evaluations so far.
@@ -46,8 +57,14 @@ impl fmt::Display for Progress {
             Self::Modes { found, evaluations } => {
                 write!(f, "mode search: {found} found, {evaluations} evaluations")
             }
-            Self::Layer { number, beta, rank, hellinger, evaluations } => {
-                let kind = rank.map_or("affine".into(), |rank| format!("rank {rank}"));
+            Self::Round { number, components, hellinger, evaluations } => {
+                let plural = if *components == 1 { "" } else { "s" };
+                write!(
+                    f,
+                    "round {number}: {components} component{plural}, Hellinger {hellinger:.3}, {evaluations} evaluations"
+                )
+            }
+            Self::Layer { number, beta, kind, hellinger, evaluations } => {
                 write!(
                     f,
                     "layer {number}: beta {beta:.2e}, {kind}, Hellinger {hellinger:.3}, {evaluations} evaluations"

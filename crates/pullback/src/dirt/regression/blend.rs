@@ -1,8 +1,6 @@
 //! A mixture of polynomial maps.
 
-use rand::RngExt;
-use rand::seq::SliceRandom;
-
+use crate::approximate::Mode;
 use crate::dirt::pool::log_add;
 use crate::map::{Affine, Direction, Map, PolynomialLayer};
 use crate::math::normal::{self, LOG_SQRT_2PI};
@@ -31,13 +29,9 @@ pub struct Component {
 }
 
 impl Component {
-    /// N(centre, precision⁻¹), ready to be bent.
-    pub fn gaussian(
-        centre: &[f64],
-        precision: &[f64],
-        log_weight: f64,
-        order: Order,
-    ) -> Result<Self> {
+    /// A mode's Gaussian, ready to be bent.
+    pub fn gaussian(mode: &Mode, order: Order) -> Result<Self> {
+        let Mode { centre, precision, log_mass, .. } = mode;
         let dim = centre.len();
         let order = match order {
             Order::Given => (0..dim).collect(),
@@ -47,7 +41,7 @@ impl Component {
         let precision: Vec<f64> =
             order.iter().flat_map(|i| order.iter().map(move |j| precision[i * dim + j])).collect();
         let affine = Affine::from_precision(&mean, &precision)?;
-        Ok(Self { order, affine, bend: PolynomialLayer::identity(dim), log_weight })
+        Ok(Self { order, affine, bend: PolynomialLayer::identity(dim), log_weight: *log_mass })
     }
 
     /// r for each point.
@@ -151,29 +145,51 @@ impl Blend {
         Self { dim: self.dim, components, widths, prior_share }
     }
 
+    /// The proposal to sample by. Wider copies guard the tails, and a share of the prior bounds the
+    /// weights of a bounded likelihood.
+    pub fn guarded(&self) -> Self {
+        let unit = (self.dim as f64).sqrt().recip();
+        let wider = [(crate::tune("W1", 0.1), 1.0 + crate::tune("F1", 1.2) * unit), (crate::tune("W2", 0.01), 1.0 + crate::tune("F2", 4.0) * unit)];
+        self.proposal(&wider, 0.005, 0.02)
+    }
+
+    /// Turns draws from N(0, I) into draws from a proposal, on this thread.
+    ///
+    /// The quantile of the first coordinate chooses a component and a width. Its place within that
+    /// choice's interval is again uniform, and makes a new first coordinate.
+    pub fn forward(&self, points: &mut [f64]) -> Result<()> {
+        let mut members = vec![Vec::new(); self.components.len() + 1];
+        for (at, z) in points.chunks_exact_mut(self.dim).enumerate() {
+            let weights = self.components.iter().map(|one| one.log_weight.exp());
+            let (chosen, level) = locate(xsf::ndtr(z[0]), weights, self.prior_share);
+            let (factor, level) = match chosen {
+                Some(_) => {
+                    let (width, level) = locate(level, self.widths.iter().map(|w| w.0), 0.0);
+                    (self.widths[width.unwrap_or(0)].1, level)
+                }
+                None => (1.0, level),
+            };
+            z[0] = xsf::ndtri(level.clamp(1e-300, 1.0 - f64::EPSILON));
+            z.iter_mut().for_each(|value| *value *= factor);
+            members[chosen.unwrap_or(self.components.len())].push(at * self.dim);
+        }
+        for (component, members) in self.components.iter().zip(members) {
+            let mut own: Vec<f64> =
+                members.iter().flat_map(|&at| &points[at..][..self.dim]).copied().collect();
+            component.forward(&mut own)?;
+            for (at, image) in members.into_iter().zip(own.chunks_exact(self.dim)) {
+                points[at..][..self.dim].copy_from_slice(image);
+            }
+        }
+        Ok(())
+    }
+
     /// `count` independent draws from a proposal.
     pub fn draw(&self, count: usize, stream: &mut Stream) -> Result<Vec<f64>> {
-        let dim = self.dim;
-        let mut counts = vec![0; self.components.len() + 1];
-        let weights: Vec<f64> = self.components.iter().map(|one| one.log_weight.exp()).collect();
-        (0..count).for_each(|_| counts[pick(weights.iter().copied(), stream)] += 1);
-        let mut grouped = zeros("n", &[count, dim])?;
-        fill_normal(stream, &mut grouped);
-        let (mut rest, mut tasks) = (&mut grouped[..], Vec::new());
-        for (component, count) in self.components.iter().zip(counts) {
-            let own;
-            (own, rest) = rest.split_at_mut(count * dim);
-            for z in own.chunks_exact_mut(dim) {
-                let width = pick(self.widths.iter().map(|width| width.0), stream);
-                let factor = self.widths.get(width).map_or(1.0, |width| width.1);
-                z.iter_mut().for_each(|value| *value *= factor);
-            }
-            tasks.extend(own.chunks_mut(TASK_POINTS * dim).map(|points| (component, points)));
-        }
-        for_each(tasks, |(component, points)| component.forward(points))?;
-        let mut shuffled: Vec<&[f64]> = grouped.chunks_exact(dim).collect();
-        shuffled.shuffle(stream);
-        Ok(shuffled.concat())
+        let mut points = zeros("n", &[count, self.dim])?;
+        fill_normal(stream, &mut points);
+        for_each(points.chunks_mut(TASK_POINTS * self.dim), |points| self.forward(points))?;
+        Ok(points)
     }
 
     pub fn log_densities(&self, us: &[f64]) -> Result<Vec<f64>> {
@@ -203,13 +219,19 @@ impl Blend {
     }
 }
 
-/// An index with the given probabilities, or their number for what they leave of 1.
-pub fn pick(shares: impl Iterator<Item = f64>, stream: &mut Stream) -> usize {
-    let mut left: f64 = stream.random();
-    shares
-        .take_while(|share| {
-            left -= share;
-            left >= 0.0
-        })
-        .count()
+/// Lays `shares` end to end, and then `rest`. Returns the share that holds `level`, and its
+/// relative place there.
+pub fn locate(
+    mut level: f64,
+    shares: impl ExactSizeIterator<Item = f64>,
+    rest: f64,
+) -> (Option<usize>, f64) {
+    let count = shares.len();
+    for (index, share) in shares.enumerate() {
+        if level < share || (index + 1 == count && rest == 0.0) {
+            return (Some(index), level / share);
+        }
+        level -= share;
+    }
+    (None, level / rest)
 }

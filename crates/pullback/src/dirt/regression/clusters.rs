@@ -5,18 +5,14 @@ use faer::{Mat, Side};
 
 use super::archive::Archive;
 use super::{Blend, Component, Order};
+use crate::approximate::Mode;
 use crate::dirt::pool::log_add;
 use crate::run::Result;
 use crate::tune;
 
 /// The Gaussian with the weighted mean and covariance of the points, and the weights' sum as its
 /// weight. Few effective points cannot tell a covariance, so it is drawn towards that of `like`.
-pub fn moments(
-    us: &[f64],
-    weights: &[f64],
-    like: Option<&Component>,
-    order: Order,
-) -> Option<Component> {
+pub fn moments(us: &[f64], weights: &[f64], like: Option<&Component>) -> Option<Mode> {
     let (dim, total) = (us.len() / weights.len(), weights.iter().sum::<f64>());
     let kept: Vec<usize> = (0..weights.len()).filter(|&i| weights[i] > 1e-8 * total).collect();
     let mean_of = |j: usize| kept.iter().map(|&i| weights[i] * us[i * dim + j]).sum::<f64>() / total;
@@ -43,7 +39,12 @@ pub fn moments(
     }
     let precision = covariance.llt(Side::Lower).ok()?.inverse();
     let symmetric = |at: usize| 0.5 * (precision[(at / dim, at % dim)] + precision[(at % dim, at / dim)]);
-    Component::gaussian(&mean, &(0..dim * dim).map(symmetric).collect::<Vec<_>>(), total.ln(), order).ok()
+    Mode::of_gaussian(mean, (0..dim * dim).map(symmetric).collect(), total.ln()).ok()
+}
+
+/// The component that starts as [`moments`].
+pub fn cluster(us: &[f64], weights: &[f64], like: Option<&Component>) -> Option<Component> {
+    Component::gaussian(&moments(us, weights, like)?, Order::StiffLast).ok()
 }
 
 /// A new component about archive point `seed`, where `fit` is too low.
@@ -81,7 +82,7 @@ pub fn patch(
         near.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
         weights.fill(0.0);
         near.iter().take(tune("NEAR", 6.0) as usize * (dim + 1)).for_each(|&(_, i)| weights[i] = 1.0);
-        let Some(local) = moments(us, &weights, Some(&patch), Order::StiffLast) else { return Ok(None) };
+        let Some(local) = cluster(us, &weights, Some(&patch)) else { return Ok(None) };
         patch = local;
     }
     let mass: f64 = weights.iter().zip(&target.values).map(|(near, share)| near * share).sum();
@@ -96,7 +97,7 @@ pub fn patch(
             mass += responsibility * target.values[i];
             *weight = responsibility * target.values[i].min(cap);
         }
-        let Some(next) = moments(us, &weights, Some(&patch), Order::StiffLast) else { return Ok(None) };
+        let Some(next) = cluster(us, &weights, Some(&patch)) else { return Ok(None) };
         patch = Component { log_weight: mass.ln() + target.log_mass, ..next };
     }
     Ok(Some(patch).filter(|patch| patch.log_weight.is_finite()))

@@ -12,12 +12,14 @@ pub type Values = Column<WIDTH>;
 /// Points with less trust than this are left out.
 const LEAST_TRUST: f64 = 1e-3;
 /// No fit needs to be better than this, in log density.
-const LEAST_NOISE: f64 = 0.02;
+const LEAST_NOISE: f64 = 0.04;
 
 /// A few points, by columns. Padding has no trust.
 pub struct Block {
     targets: Values,
     trust: Values,
+    /// The log of the volume that each point stands for, in units of the loss.
+    log_volumes: Values,
     /// Each component's whitened variables.
     whitened: Vec<Vec<Values>>,
 }
@@ -28,6 +30,10 @@ pub struct Block {
 /// tails count, though not as much as the bulk. Its residual e = t (y − m)/σ costs
 /// k² (√(1 + (e/k)²) − 1). The bend k is gentler for e > 0, since a proposal that is too low
 /// somewhere costs far more than one that is too high.
+///
+/// To that is added a multiple of the Kullback-Leibler divergence ∫ eʸ (y − m) − eʸ + eᵐ, estimated
+/// on the same points. It takes over where the mixture cannot follow the target closely, as at a
+/// step or a constraint, and makes it cover the mass there.
 pub struct Data {
     pub blocks: Vec<Block>,
     /// σ, the typical size of t (y − m).
@@ -79,6 +85,9 @@ impl Data {
         let squares: f64 = sizes.iter().map(|size| size.min(cap).powi(2)).sum();
         let noise = (1.5 * (squares / sizes.len().max(1) as f64).sqrt()).max(LEAST_NOISE);
 
+        let (log_volumes, fade) = volumes(archive, &targets, &fitted, fit.term_count());
+        let is_cliff = |i: usize| targets[i] < fitted[i] - 1e6;
+
         let us: Vec<f64> = kept.iter().flat_map(|i| &archive.us[i * dim..][..dim]).copied().collect();
         let column = |group: &[usize], value: &dyn Fn(usize) -> f64| {
             Values::from_fn(|at| group.get(at).map_or(0.0, |&i| value(i)))
@@ -87,7 +96,8 @@ impl Data {
             .map(|group| Block {
                 // So far below, it no longer matters how far.
                 targets: column(group, &|i| targets[i].max(fitted[i] - 50.0 * noise.max(1.0) / trusts[i])),
-                trust: column(group, &|i| trusts[i]),
+                trust: column(group, &|i| if is_cliff(i) { 0.0 } else { fade * trusts[i] }),
+                log_volumes: Values::from_fn(|at| group.get(at).map_or(-1e30, |&i| log_volumes[i])),
                 whitened: Vec::new(),
             })
             .collect();
@@ -141,14 +151,20 @@ impl Data {
             view.share = view.share / sum;
         }
         let scale = block.trust / self.noise;
-        let error = (block.targets - peak - sum.ln()) * scale;
+        let fitted = peak + sum.ln();
+        let gap = block.targets - fitted;
+        let error = gap * scale;
         let bend = error.map(|error| if error < 0.0 { self.bends.0 } else { self.bends.1 });
         let excess = ((error / bend) * (error / bend) + 1.0).map(f64::sqrt);
-        let relief = Values::ONE / excess.map(f64::sqrt);
+
+        let mass = |level: Values| (level + block.log_volumes).clamp(-200.0, 40.0).exp();
+        let (wanted, given) = (mass(block.targets), mass(fitted));
+        let curvature = given + (wanted - given).clamp(0.0, f64::MAX) / (gap.map(f64::abs) + 2.0);
+        let root_weight = (scale * scale / excess + curvature).map(f64::sqrt);
         Misfit {
-            loss: (bend * bend * (excess - 1.0)).sum(),
-            root_weight: scale * relief,
-            residual: error * relief,
+            loss: (bend * bend * (excess - 1.0) + wanted * (gap - 1.0) + given).sum(),
+            root_weight,
+            residual: (error * scale / excess + wanted - given) / root_weight,
         }
     }
 }
@@ -175,4 +191,22 @@ fn trusts(archive: &Archive, targets: &[f64], fitted: &[f64]) -> Vec<f64> {
     let reach = quantile.copied().unwrap_or(0.0).max(tune("REACH", 6.0));
     let trust = |i| 1.0 / (1.0 + (depth(i, targets[i].max(fitted[i] - tune("OVER", 3.0))) / reach).powi(2));
     (0..archive.len()).map(trust).collect()
+}
+
+/// The log volumes, and the factor on trust.
+///
+/// The divergence counts as a likelihood of as many points as the weights are worth, over its own
+/// dispersion. Trust fades when these are enough to fit by, and the fit is rough.
+fn volumes(archive: &Archive, targets: &[f64], fitted: &[f64], terms: usize) -> (Vec<f64>, f64) {
+    let target = archive.shares(targets);
+    let cap = (archive.len() as f64).sqrt().recip() * tune("MCAP", 0.5);
+    let capped = || target.values.iter().map(|share| share.min(cap));
+    let total: f64 = capped().sum();
+    let effective = total * total / capped().map(|share| share * share).sum::<f64>();
+    let dispersion = 8.0 * target.hellinger(&archive.shares(fitted)).powi(2);
+    let weight = tune("MASS", 1.0) * effective / (total * dispersion.clamp(LEAST_NOISE.powi(2), 1.0));
+    let log_volumes = (target.values.iter().zip(&archive.log_coverage))
+        .map(|(share, coverage)| (weight * (cap / share).min(1.0)).ln() - coverage - target.log_mass);
+    let plenty = (effective / (tune("PLENTY", 5.0) * terms as f64)).min(1.0);
+    (log_volumes.collect(), (1.0 + plenty * plenty * dispersion * tune("FADE", 20.0)).sqrt().recip())
 }

@@ -1,179 +1,218 @@
 //! The rounds of draw, evaluate and refit.
 
-use super::archive::Archive;
-use super::clusters::{moments, patch};
-use super::descent::refit;
-use super::{Blend, Component, Order};
+use super::clusters::cluster;
+use super::mending::mend;
+use super::{Archive, Blend, Component, Order, refit};
 use crate::approximate::{Mode, ModeSearch};
-use crate::dirt::pool::Shares;
+use crate::dirt::pool::{Samples, Shares};
 use crate::dirt::target::Target;
-use crate::math::normal;
-use crate::run::{Error, Monitor, Result, Stream};
+use crate::run::{Progress, Result, Stream};
 use crate::tune;
 
-const MAX_SEARCH: usize = 64_000;
-const MOST_COMPONENTS: usize = 40;
+const MOST_ROUNDS: usize = 100;
+/// Climbs from heavy draws end after this many that found nothing.
+const FRUITLESS_CLIMBS: usize = 2;
 
+/// A mixture that is being fitted, and all that is known of its target.
 pub struct Learner {
     pub fit: Blend,
     pub archive: Archive,
-    search: ModeSearch,
-    pub modes: Vec<Mode>,
+    pub search: ModeSearch,
+    adopted: Vec<Mode>,
+    rounds: Vec<Round>,
+    /// Fruitless climbs, counted from the limit if there is to be no search.
+    fruitless: usize,
+    /// The components to try at the next mending.
+    patches: usize,
+}
+
+/// How a fit fared on draws that it had not seen.
+struct Round {
+    size: usize,
+    hellinger: f64,
+    /// The evaluations that an effective draw would cost beyond those of a perfect fit.
+    excess: f64,
 }
 
 impl Learner {
-    pub fn start(target: &mut Target, stream: &mut Stream) -> Result<Self> {
-        let dim = target.dim();
-        let mut learner = Self { fit: Blend::new(dim, Vec::new()), archive: Archive::default(), search: ModeSearch::new(dim)?, modes: Vec::new() };
-        let inside = |archive: &Archive| archive.log_likelihoods.iter().filter(|v| v.is_finite()).count();
-        while inside(&learner.archive) < 30 && learner.archive.len() < MAX_SEARCH {
-            learner.sample(Blend::prior(dim), learner.archive.len().max(tune("FIRST", 128.0) as usize), target, stream)?;
-        }
-        if inside(&learner.archive) == 0 {
-            return Err(Error::Failed("zero".into()));
-        }
-        let known = learner.archive.log_targets(1.0);
-        if tune("NOMODE", 0.0) == 0.0 {
-        learner.search.explore(&mut |us, values| log_targets(target, us, values), (&learner.archive.us, &known), 1.0, stream)?;
-        }
-        learner.adopt_modes()?;
-        if tune("DEBUG", 0.0) > 0.0 {
-            eprintln!("  modes {:.1?} evals {}", learner.modes.iter().map(|m| m.log_mass).collect::<Vec<_>>(), target.tally().evaluations);
-        }
-        if learner.modes.is_empty() {
-            learner.temper(target, stream)?;
-        }
-        Ok(learner)
+    /// Starts from draws of the first guess.
+    pub fn new(dim: usize, samples: &Samples) -> Result<Self> {
+        let mut archive = Archive::default();
+        archive.add(Blend::prior(dim), &samples.us, &samples.log_likelihoods)?;
+        Ok(Self {
+            fit: Blend::new(dim, Vec::new()),
+            archive,
+            search: ModeSearch::new(dim)?,
+            adopted: Vec::new(),
+            rounds: Vec::new(),
+            fruitless: FRUITLESS_CLIMBS,
+            patches: 1,
+        })
+    }
+
+    /// The last distance between the fit and the target that was measured on fresh draws.
+    pub fn hellinger(&self) -> f64 {
+        self.rounds.last().map_or(1.0, |round| round.hellinger)
+    }
+
+    /// Gives the fit a component for each mode: its Laplace approximation.
+    pub fn find_modes(&mut self, effort: f64, target: &mut Target, stream: &mut Stream) -> Result<()> {
+        let known = (&self.archive.us[..], &self.archive.log_targets(1.0)[..]);
+        let outcome =
+            self.search.explore(&mut |us, values| target.log_densities(us, values), known, effort, stream);
+        self.fruitless = 0;
+        self.adopt_modes()?;
+        let (found, evaluations) = (self.adopted.len(), target.tally().evaluations);
+        target.monitor.report(&Progress::Modes { found, evaluations });
+        outcome
     }
 
     fn adopt_modes(&mut self) -> Result<()> {
         for mode in self.search.modes() {
-            if !self.modes.contains(&mode) {
-                self.fit.components.push(Component::gaussian(&mode.centre, &mode.precision, mode.log_mass, Order::StiffLast)?);
-                self.modes.push(mode);
+            if !self.adopted.contains(&mode) {
+                self.fit.components.push(Component::gaussian(&mode, Order::StiffLast)?);
+                self.adopted.push(mode);
             }
         }
         Ok(())
     }
 
-    fn sample(&mut self, source: Blend, count: usize, target: &mut Target, stream: &mut Stream) -> Result<()> {
+    fn sample(&mut self, source: &Blend, count: usize, target: &mut Target, stream: &mut Stream) -> Result<()> {
         let us = source.draw(count, stream)?;
         let values = target.log_likelihoods(&us)?;
-        self.archive.add(source, &us, &values)
+        self.archive.add(source.clone(), &us, &values)
     }
 
+    /// Finds the mass where no mode could be fitted, by Gaussians that match the moments of the
+    /// prior times a rising power of the likelihood.
     fn temper(&mut self, target: &mut Target, stream: &mut Stream) -> Result<()> {
         let dim = target.dim();
-        let mut like: Option<Component> = None;
-        for _ in 0..100 {
-            let enough = (tune("TESS", 10.0) * dim as f64).max(40.0).min(self.archive.len() as f64 / 4.0);
-            let ess = |beta: f64| 1.0 / self.archive.shares(&self.archive.log_targets(beta)).values.iter().map(|s| s * s).sum::<f64>();
-            let mut beta = 1.0;
-            while beta > 1e-300 && ess(beta) < enough { beta *= 0.8; }
-            let shares = self.archive.shares(&self.archive.log_targets(beta));
-            let Some(mut one) = moments(&self.archive.us, &shares.values, like.as_ref(), Order::StiffLast) else { break };
-            one.log_weight = shares.log_mass;
-            like = Some(one.clone());
-            self.fit = Blend::new(dim, vec![one]);
-            if tune("DEBUG", 0.0) > 0.0 { eprintln!("  temper beta {beta:.2e} evals {}", target.tally().evaluations); }
-            if beta == 1.0 { break; }
-            let source = self.fit.proposal(&[(0.3, 1.0 + 1.5 / (dim as f64).sqrt())], 0.0, 0.0);
-            self.sample(source, (40 * dim).max(200), target, stream)?;
-        }
-        Ok(())
-    }
-
-    pub fn proposal(&self) -> Blend {
-        let unit = 1.0 / (self.fit.dim as f64).sqrt();
-        let wider = [(tune("W1", 0.1), 1.0 + tune("F1", 1.2) * unit), (tune("W2", 0.01), 1.0 + tune("F2", 4.0) * unit)];
-        self.fit.proposal(&wider, tune("PRIOR", 0.005), tune("EVEN", 0.02))
-    }
-
-    pub fn improve(&mut self, wanted: f64, target: &mut Target, stream: &mut Stream, monitor: &dyn Monitor) -> Result<()> {
-        let dim = target.dim();
-        let unit = 1.0 / (dim as f64).sqrt();
-        let mut history: Vec<(usize, f64, f64)> = Vec::new();
-        for round in 0..100 {
-            let start = self.archive.len();
-            let count = (tune("ROUND", 250.0) as usize).max(tune("PERDIM", 15.0) as usize * dim).max((start as f64 * tune("GROW", 0.25)) as usize).max(50 * self.fit.components.len());
-            let wider = [(tune("TW1", 0.4), 1.0 + tune("TF1", 1.0) * unit), (tune("TW2", 0.1), 1.0 + tune("TF2", 2.5) * unit)];
-            let source = self.fit.proposal(if round < tune("PLAIN", 1.0) as usize { &[] } else { &wider }, 0.0, 0.3);
-            self.sample(source.clone(), count, target, stream)?;
-            let fresh = &self.archive.us[start * dim..];
-            let coverage = source.log_densities(fresh)?;
-            let goal = Shares::new(&self.archive.log_targets(1.0)[start..], &coverage);
-            let own = Shares::new(&self.fit.log_densities(fresh)?, &coverage);
-            let guarded = Shares::new(&self.proposal().log_densities(fresh)?, &coverage);
-            let excess = (goal.values.iter().zip(&guarded.values).map(|(p, q)| p * p / q.max(1e-300)).sum::<f64>()
-                - own.values.iter().zip(&guarded.values).map(|(p, q)| p * p / q.max(1e-300)).sum::<f64>()).max(2.0 * goal.hellinger(&own).powi(2));
-            let hellinger = goal.hellinger(&own);
-            let clock = std::time::Instant::now();
-            let mut noise = refit(&mut self.fit, &self.archive, tune("PASSES", 4.0) as usize, monitor)?;
-            if round > 0 && self.mend(wanted, monitor)? {
-                noise = refit(&mut self.fit, &self.archive, 2, monitor)?;
-            }
-            let floor = self.fit.log_mass() - 14.0;
-            self.fit.components.retain(|one| one.log_weight > floor);
+        for _ in 0..MOST_ROUNDS {
+            let shares = |beta: f64| self.archive.shares(&self.archive.log_targets(beta));
+            let size = |beta: f64| shares(beta).values.iter().map(|s| s * s).sum::<f64>().recip();
+            let enough = (10.0 * dim as f64).max(40.0).min(self.archive.len() as f64 / 4.0);
+            let ladder = std::iter::successors(Some(1.0), |beta| Some(0.8 * beta)).take(3000);
+            let beta = ladder.clone().find(|&beta| size(beta) >= enough).unwrap_or(1e-300);
+            let shares = shares(beta);
+            let like = self.fit.components.first();
+            let Some(one) = cluster(&self.archive.us, &shares.values, like) else { break };
+            self.fit.components = vec![Component { log_weight: shares.log_mass, ..one }];
             if tune("DEBUG", 0.0) > 0.0 {
-                eprintln!("  round {round} evals {} H {hellinger:.3} excess {excess:.3} -> noise {noise:.3} K {} terms {} {:.2?}", target.tally().evaluations, self.fit.components.len(), self.fit.term_count(), clock.elapsed());
+                eprintln!("  temper beta {beta:.2e} evals {}", target.tally().evaluations);
             }
-            let size = self.archive.len();
-            let worst = history.last().map_or(f64::INFINITY, |last| excess.max(tune("MEMORY", 0.3) * last.2));
-            if size as f64 > tune("PAY", 1.5) * wanted * worst && size as f64 > (tune("INSURE", 0.1) * wanted).max((tune("PERTERMS", 8.0) * self.fit.term_count() as f64).min(0.3 * wanted)) {
+            if beta == 1.0 {
                 break;
             }
-            let best = |rounds: &mut dyn Iterator<Item = &(usize, f64, f64)>| rounds.map(|r| r.1).fold(f64::INFINITY, f64::min);
-            history.push((size, hellinger, excess));
-            let earlier = best(&mut history.iter().filter(|r| r.0 * 3 <= size));
-            if size as f64 > wanted && best(&mut history.iter()) > 0.85 * earlier || size as f64 > tune("CAP", 4e4) {
+            let source = self.fit.proposal(&[(0.3, 1.0 + 1.5 / (dim as f64).sqrt())], 0.0, 0.0);
+            self.sample(&source, (40 * dim).max(200), target, stream)?;
+        }
+        Ok(())
+    }
+
+    /// Goes on until more evaluations would cost more than they save on `wanted` effective draws.
+    pub fn improve(&mut self, wanted: f64, target: &mut Target, stream: &mut Stream) -> Result<()> {
+        let (dim, unit) = (target.dim(), (target.dim() as f64).sqrt().recip());
+        if self.fit.components.is_empty() {
+            self.temper(target, stream)?;
+        }
+        if self.fit.components.is_empty() {
+            self.fit.components.push(Component::gaussian(&Mode::standard(dim), Order::Given)?);
+        }
+        let first = self.archive.len();
+        while self.rounds.len() < MOST_ROUNDS {
+            let grown = self.rounds.first().map_or(0, |round| self.archive.len() - round.size);
+            let count = (tune("ROUND", 250.0) as usize)
+                .max(tune("PERDIM", 15.0) as usize * dim)
+                .max(((grown + 500) as f64 * tune("GROW", 0.25)) as usize)
+                .max(50 * self.fit.components.len());
+            let wider = [(0.4, 1.0 + unit), (0.1, 1.0 + 2.5 * unit)];
+            let source = self.fit.proposal(if self.rounds.is_empty() { &[] } else { &wider }, 0.0, 0.3);
+            let us = source.draw(count, stream)?;
+            let values = target.log_likelihoods(&us)?;
+            self.learn(source, &us, &values, wanted, target)?;
+            if self.has_paid(wanted) || self.has_stalled(wanted.max(2.0 * first as f64)) {
                 break;
             }
         }
         Ok(())
     }
 
-    /// Adds components where the fit is too low, while that pays.
-    fn mend(&mut self, wanted: f64, monitor: &dyn Monitor) -> Result<bool> {
-        let dim = self.fit.dim;
-        if dim as f64 > tune("MENDDIM", 16.0) { return Ok(false); }
-        let targets = self.archive.log_targets(1.0);
-        let goal = self.archive.shares(&targets);
-        let shortfalls = |learner: &Self| -> Result<Vec<f64>> {
-            let guarded = learner.archive.shares(&learner.proposal().log_densities(&learner.archive.us)?);
-            Ok(goal.values.iter().zip(&guarded.values).map(|(p, q)| (p - q).powi(2) / q.max(1e-300)).collect())
+    /// Takes in draws from `source` with their log-likelihoods, and refits.
+    pub fn learn(
+        &mut self,
+        source: Blend,
+        us: &[f64],
+        log_likelihoods: &[f64],
+        wanted: f64,
+        target: &mut Target,
+    ) -> Result<()> {
+        let (start, monitor) = (self.archive.len(), target.monitor);
+        let coverage = source.log_densities(us)?;
+        self.archive.add(source, us, log_likelihoods)?;
+        let targets = &self.archive.log_targets(1.0)[start..];
+        let fitted = self.fit.log_densities(us)?;
+        let (goal, own) = (Shares::new(targets, &coverage), Shares::new(&fitted, &coverage));
+        let guarded = Shares::new(&self.fit.guarded().log_densities(us)?, &coverage);
+        let cost = |shares: &Shares| -> f64 {
+            shares.values.iter().zip(&guarded.values).map(|(p, q)| p * p / q.max(1e-300)).sum()
         };
-        let mut changed = false;
-        let mut tried = Vec::new();
-        let mut now = shortfalls(self)?;
-        for _ in 0..tune("PATCHES", 3.0) as usize {
-            if self.fit.components.len() >= MOST_COMPONENTS { break; }
-            let fitted = self.fit.log_densities(&self.archive.us)?;
-            let low = (0..now.len()).filter(|&i| targets[i] > fitted[i] + tune("LOW", 0.4) && !tried.contains(&i));
-            let total: f64 = low.clone().map(|i| now[i]).sum();
-            let Some(seed) = low.max_by(|&a, &b| now[a].total_cmp(&now[b])) else { break };
-            if total * wanted < tune("WORTH", 30.0) { break; }
-            tried.push(seed);
-            let Some(patch) = patch(&self.archive, &targets, &self.fit, &fitted, seed)? else { continue };
-            let before = self.fit.clone();
-            self.fit.components.push(patch);
-            refit(&mut self.fit, &self.archive, 2, monitor)?;
-            let then = shortfalls(self)?;
-            let (a, b) = (now.iter().sum::<f64>(), then.iter().sum::<f64>());
-            if tune("DEBUG", 0.0) > 0.0 { eprintln!("    patch {a:.4} -> {b:.4} (low {total:.4})"); }
-            if a - b > tune("PATCHGAIN", 0.3) * total {
-                (now, changed) = (then, true);
-            } else {
-                self.fit = before;
+        let hellinger = goal.hellinger(&own);
+        let excess = (cost(&goal) - cost(&own)).max(2.0 * hellinger * hellinger);
+        self.rounds.push(Round { size: self.archive.len(), hellinger, excess });
+
+        let is_heavy = |&i: &usize| {
+            goal.values[i] > 10.0 * guarded.values[i] && targets[i] > fitted[i] + tune("HEAVY", 6.0)
+        };
+        let heavy: Vec<usize> = (0..targets.len()).filter(is_heavy).collect();
+        if self.rounds.len() > 2 && !heavy.is_empty() && self.fruitless < FRUITLESS_CLIMBS {
+            let dim = self.fit.dim;
+            let points: Vec<f64> = heavy.iter().flat_map(|i| &us[i * dim..][..dim]).copied().collect();
+            let values: Vec<f64> = heavy.iter().map(|&i| targets[i]).collect();
+            let mut log_density = |us: &[f64], values: &mut [f64]| target.log_densities(us, values);
+            self.fruitless += usize::from(!self.search.climb_from(&mut log_density, (&points, &values))?);
+            self.adopt_modes()?;
+        }
+
+        let clock = std::time::Instant::now();
+        let noise = refit(&mut self.fit, &self.archive, 4, monitor)?;
+        if self.rounds.len() > 1 {
+            match mend(&mut self.fit, &self.archive, self.patches, wanted, monitor)? {
+                Some(true) => self.patches = (2 * self.patches).min(8),
+                Some(false) => self.patches = self.patches % 3 + 1,
+                None => {}
             }
         }
-        Ok(changed)
+        let floor = self.fit.log_mass() - 14.0;
+        self.fit.components.retain(|one| one.log_weight > floor);
+        if tune("DEBUG", 0.0) > 0.0 {
+            eprintln!("  round {} evals {} H {hellinger:.3} excess {excess:.3} -> noise {noise:.3} K {} terms {} mass {:.2} vs {:.2} {:.2?}", self.rounds.len(), target.tally().evaluations, self.fit.components.len(), self.fit.term_count(), self.fit.log_mass(), self.archive.shares(&self.archive.log_targets(1.0)).log_mass, clock.elapsed());
+        }
+        monitor.report(&Progress::Round {
+            number: self.rounds.len(),
+            components: self.fit.components.len(),
+            hellinger,
+            evaluations: target.tally().evaluations,
+        });
+        Ok(())
     }
-}
 
-fn log_targets(target: &mut Target, us: &[f64], values: &mut [f64]) -> Result<()> {
-    let points = us.chunks_exact(target.dim());
-    for ((value, likelihood), u) in values.iter_mut().zip(target.log_likelihoods(us)?).zip(points) {
-        *value = likelihood + normal::log_density(u);
+    /// The excess falls about as fast as the points grow, so the total is least when the two costs
+    /// are alike. A floor insures against rare large weights, which a round is too small to show.
+    fn has_paid(&self, wanted: f64) -> bool {
+        let [.., before, last] = &self.rounds[..] else { return false };
+        let excess = last.excess.max(tune("MEMORY", 0.3) * before.excess);
+        let insurance = (tune("PERTERMS", 8.0) * self.fit.term_count() as f64)
+            .clamp(tune("INSURE", 0.1) * wanted, 0.3 * wanted);
+        last.size as f64 > (tune("PAY", 1.5) * wanted * excess).max(insurance)
     }
-    Ok(())
+
+    /// Whether, beyond `patience` points, tripling them has hardly helped.
+    pub fn has_stalled(&self, patience: f64) -> bool {
+        let size = self.archive.len();
+        let best = |most: usize| {
+            let rounds = self.rounds.iter().filter(|round| round.size <= most);
+            rounds.map(|round| round.hellinger).fold(f64::INFINITY, f64::min)
+        };
+        size as f64 > patience && best(size) > 0.85 * best(size / 3) || size as f64 > tune("CAP", 4e4).max(patience)
+    }
 }

@@ -8,8 +8,12 @@ mod clusters;
 mod data;
 mod descent;
 mod learner;
+mod mending;
 mod products;
 mod selection;
 
+pub use archive::Archive;
 pub use blend::{Blend, Component, Order};
+pub use clusters::moments;
+pub use descent::refit;
 pub use learner::Learner;

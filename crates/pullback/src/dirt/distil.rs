@@ -1,0 +1,136 @@
+//! Turns a mixture into the layers of one triangular map. It costs no model evaluations.
+
+use std::sync::Arc;
+
+use super::builder::Builder;
+use super::regression::{Archive, Blend, Component, Order, moments, refit};
+use super::target::{Covers, Target};
+use super::{BuildReport, DirtOptions, LayerKind, LayerReport};
+use crate::approximate::Mode;
+use crate::map::{Affine, Layer};
+use crate::math::normal;
+use crate::model::{Batched, Evaluator, OnError, Returns};
+use crate::run::{Error, Monitor, Result, Stream};
+
+/// A polynomial layer stands in for several components only if it is within this Hellinger
+/// distance, and no more than `LOST` of the mass lies where its density is e⁴ times too low.
+const NEAR: f64 = 0.25;
+const LOST: f64 = 1e-4;
+
+/// Layers from N(0, I) to nearly the mixture, and a report on them.
+///
+/// If one bent Gaussian can follow it, these are an affine and a polynomial layer, then any trains
+/// that help. Otherwise they are tempered trains.
+pub fn distil(
+    fit: &Blend,
+    options: &DirtOptions,
+    monitor: &dyn Monitor,
+    stream: &mut Stream,
+) -> Result<(Vec<Layer>, BuildReport)> {
+    let (dim, monitor) = (fit.dim, &Quiet(monitor));
+    // A map is better too wide than too narrow, and the tails of a fit are its least sure part.
+    let density = fit.proposal(&[(0.03, 1.0 + 1.2 / (dim as f64).sqrt())], 0.0, 0.0);
+    let model = Batched(|us: &[f64], values: &mut [f64]| {
+        values.copy_from_slice(&density.log_densities(us)?);
+        Ok(())
+    });
+    let evaluator = Evaluator::new(&model, Returns::LogDensity, OnError::Raise);
+    let reference = Arc::new(Affine::standard(dim)?);
+    let target = Target::new(evaluator, Covers::Posterior, reference, monitor);
+    let mut builder = Builder::new(target, options, rand::SeedableRng::from_rng(stream))?;
+    if dim <= 3 {
+        // Here trains are cheap enough to make this error negligible beside that of the fit.
+        builder.tolerance *= 0.5;
+    }
+    let single = match options.betas.is_none() && options.regression && !fit.components.is_empty() {
+        true => bent_gaussian(&density, builder.tolerance, monitor, stream)?,
+        false => None,
+    };
+    match single.filter(|(layers, _)| layers.len() <= options.max_layers) {
+        Some((layers, reports)) => builder.settle(layers, reports)?,
+        None => builder.modes = outline(&density, stream)?,
+    }
+    let stop = builder.add_trains()?;
+    let (map, report) = builder.finish(stop, 0);
+    Ok((map.layers, report))
+}
+
+/// The Gaussian with each component's moments, heaviest first.
+fn outline(density: &Blend, stream: &mut Stream) -> Result<Vec<Mode>> {
+    let (mut modes, count) = (Vec::new(), 1000 + 20 * density.dim);
+    for component in &density.components {
+        let alone = Blend::new(density.dim, vec![component.clone()]).proposal(&[], 0.0, 0.0);
+        let weights = vec![component.log_weight.exp() / count as f64; count];
+        modes.extend(moments(&alone.draw(count, stream)?, &weights, None));
+    }
+    modes.sort_by(|a, b| b.log_mass.total_cmp(&a.log_mass));
+    Ok(modes)
+}
+
+/// An affine layer in the user's order, and a polynomial one if that is not enough.
+fn bent_gaussian(
+    density: &Blend,
+    tolerance: f64,
+    monitor: &dyn Monitor,
+    stream: &mut Stream,
+) -> Result<Option<(Vec<Layer>, Vec<LayerReport>)>> {
+    let (dim, mut archive) = (density.dim, Archive::default());
+    let count = (1000 + 100 * dim).min(10_000);
+    let mut add_draws = |archive: &mut Archive, like: &Blend, count: usize| {
+        let source = like.proposal(&[(0.4, 1.0 + 1.2 / (dim as f64).sqrt())], 0.0, 0.3);
+        let us = source.draw(count, stream)?;
+        let mut values = density.log_densities(&us)?;
+        for (value, u) in values.iter_mut().zip(us.chunks_exact(dim)) {
+            *value -= normal::log_density(u);
+        }
+        archive.add(source, &us, &values)
+    };
+    add_draws(&mut archive, density, 2 * count)?;
+    let shares = archive.shares(&archive.log_targets(1.0));
+    let gaussian = moments(&archive.us, &shares.values, None)
+        .ok_or_else(|| Error::Failed("the fitted map has no finite covariance".into()))?;
+    let mut single = Blend::new(dim, vec![Component::gaussian(&gaussian, Order::Given)?]);
+    let judge = |archive: &Archive, single: &Blend| -> Result<(f64, f64)> {
+        let wanted = archive.shares(&archive.log_targets(1.0));
+        let given = archive.shares(&single.log_densities(&archive.us)?);
+        let lost = wanted.values.iter().zip(&given.values).filter(|(p, q)| **p > 55.0 * **q);
+        Ok((wanted.hellinger(&given), lost.map(|pair| pair.0).sum()))
+    };
+    let report = |kind, hellinger| LayerReport {
+        kind,
+        beta: 1.0,
+        ranks: Vec::new(),
+        evaluations: 0,
+        hellinger,
+    };
+    let (mut distance, mut lost) = judge(&archive, &single)?;
+    let mut layers = vec![Layer::Affine(single.components[0].affine.clone())];
+    let mut reports = vec![report(LayerKind::Affine, distance)];
+    if distance > tolerance || lost > LOST {
+        for round in 0..4 {
+            if round > 0 {
+                // Its own draws show where it has put mass that should not be there.
+                add_draws(&mut archive, &single, count / 2)?;
+            }
+            refit(&mut single, &archive, 4, monitor)?;
+            let before = distance;
+            (distance, lost) = judge(&archive, &single)?;
+            if round > 0 && distance > 0.85 * before {
+                break;
+            }
+        }
+        layers.push(Layer::Polynomial(single.components.remove(0).bend));
+        reports.push(report(LayerKind::Polynomial, distance));
+    }
+    let serves = density.components.len() == 1 || (distance < NEAR && lost < LOST);
+    Ok(serves.then_some((layers, reports)))
+}
+
+/// Hears a cancellation, but passes on no progress: these evaluations are not the model's.
+struct Quiet<'a>(&'a dyn Monitor);
+
+impl Monitor for Quiet<'_> {
+    fn check(&self) -> Result<()> {
+        self.0.check()
+    }
+}
