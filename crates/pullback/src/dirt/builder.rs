@@ -39,7 +39,7 @@ pub fn build(
     let mut target = Target::new(evaluator, Covers::Posterior, first_guess, monitor);
     target.budget = options.max_evaluations.unwrap_or(u64::MAX);
     let mut builder = Builder::new(target, options, stream(seed, Purpose::Construction, 0))?;
-    let stop = match builder.prepare().and_then(|()| builder.add_trains()) {
+    let stop = match builder.prepare().and_then(|stop| stop.map_or_else(|| builder.add_trains(), Ok)) {
         Err(_) if builder.target.reached.is_some() => Stop::MaxEvaluations,
         outcome => outcome?,
     };
@@ -51,6 +51,8 @@ pub struct Builder<'a> {
     target: Target<'a>,
     stream: Stream,
     pub tolerance: f64,
+    /// Tempering is given up once the map is further than this from the bridge.
+    pub hopeless: f64,
     pub modes: Vec<Mode>,
     trains: Vec<Layer>,
     /// The density that the trains aim at, draws from them, and their distance from it.
@@ -69,6 +71,7 @@ impl<'a> Builder<'a> {
             tolerance: options.tolerance_in(target.dim()),
             target,
             stream,
+            hopeless: 1.0,
             modes: Vec::new(),
             trains: Vec::new(),
             bridge: Bridge::default(),
@@ -79,32 +82,35 @@ impl<'a> Builder<'a> {
     }
 
     /// Finds the modes, fits a mixture by regression, and takes the layers that imitate it.
-    fn prepare(&mut self) -> Result<()> {
+    /// Returns a reason to stop, if no trains are to be fitted to the model itself.
+    fn prepare(&mut self) -> Result<Option<Stop>> {
         let (options, dim, budget) = (self.options, self.target.dim(), self.target.budget);
         let adaptive = options.betas.is_none();
         let mut learner = Learner::new(dim, &self.samples)?;
         if options.mode_search.unwrap_or(adaptive) {
-            learner.find_modes(3.0, &mut self.target, &mut self.stream)?;
+            learner.find_modes(2.0, &mut self.target, &mut self.stream)?;
             self.modes = learner.search.modes();
             self.modes_found = self.modes.len();
         }
         let is_first_guess = self.modes.len() < 2 && distance_to_target(&self.samples) <= self.tolerance;
         if !(adaptive && options.regression) || is_first_guess {
-            return Ok(());
+            return Ok(None);
         }
         self.target.budget = budget.saturating_sub(DRAWS as u64);
         let outcome = learner.improve(DRAWS_IN_MIND, &mut self.target, &mut self.stream);
         self.target.budget = budget;
         self.target.cap_behind(outcome)?;
         if learner.hellinger() > FAR {
-            return Ok(());
+            return Ok(None);
         }
         let (layers, report) = distil(&learner.fit, options, self.target.monitor, &mut self.stream)?;
-        // What stopped short is tempered afresh, so that its distance is that to the true bridge.
-        if report.finished {
-            self.settle(layers, report.layers)?;
+        if !report.finished {
+            return Ok(None);
         }
-        Ok(())
+        self.settle(layers, report.layers)?;
+        // Trains that could not follow the mixture, at no cost, would not follow the model either.
+        let has_failed = report.stop != Stop::Tolerance && report.hellinger > learner.hellinger();
+        Ok(if self.hellinger <= self.tolerance { Some(Stop::Tolerance) } else { has_failed.then_some(report.stop) })
     }
 
     /// Takes `layers`, which aim at the target itself, as part of the first guess.
@@ -135,6 +141,9 @@ impl<'a> Builder<'a> {
             defensive: options.defensive,
         };
         loop {
+            if self.hellinger > self.hopeless && self.bridge.beta < 1.0 {
+                return Ok(Stop::NoProgress);
+            }
             let lagging = self.hellinger > FAR;
             let beta = match &options.betas {
                 Some(betas) if self.trains.len() == betas.len() => return Ok(Stop::Betas),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::builder::Builder;
 use super::regression::{Archive, Blend, Component, Order, moments, refit};
 use super::target::{Covers, Target};
-use super::{BuildReport, DirtOptions, LayerKind, LayerReport};
+use super::{BuildReport, DirtOptions, LayerKind, LayerReport, Stop};
 use crate::approximate::Mode;
 use crate::map::{Affine, Layer};
 use crate::math::normal;
@@ -15,7 +15,9 @@ use crate::run::{Error, Monitor, Result, Stream};
 /// A polynomial layer stands in for several components only if it is within this Hellinger
 /// distance, and no more than `LOST` of the mass lies where its density is e⁴ times too low.
 const NEAR: f64 = 0.25;
-const LOST: f64 = 1e-4;
+const LOST: f64 = 3e-4;
+/// Up to here, trains are cheap enough to make their error negligible beside that of the mixture.
+const CHEAP_DIM: usize = 3;
 
 /// Layers from N(0, I) to nearly the mixture, and a report on them.
 ///
@@ -34,25 +36,47 @@ pub fn distil(
         values.copy_from_slice(&density.log_densities(us)?);
         Ok(())
     });
-    let evaluator = Evaluator::new(&model, Returns::LogDensity, OnError::Raise);
-    let reference = Arc::new(Affine::standard(dim)?);
-    let target = Target::new(evaluator, Covers::Posterior, reference, monitor);
-    let mut builder = Builder::new(target, options, rand::SeedableRng::from_rng(stream))?;
-    if dim <= 3 {
-        // Here trains are cheap enough to make this error negligible beside that of the fit.
-        builder.tolerance *= 0.5;
-    }
+    let tolerance = options.tolerance_in(dim) * if dim <= CHEAP_DIM { 0.5 } else { 1.0 };
     let single = match options.betas.is_none() && options.regression && !fit.components.is_empty() {
-        true => bent_gaussian(&density, builder.tolerance, monitor, stream)?,
+        true => Some(bent_gaussian(&density, tolerance, monitor, stream)?),
         false => None,
     };
-    match single.filter(|(layers, _)| layers.len() <= options.max_layers) {
-        Some((layers, reports)) => builder.settle(layers, reports)?,
-        None => builder.modes = outline(&density, stream)?,
+    let single = single.filter(|single| single.layers.len() <= options.max_layers);
+    let builder = |stream: &mut Stream| -> Result<Builder> {
+        let evaluator = Evaluator::new(&model, Returns::LogDensity, OnError::Raise);
+        let target = Target::new(evaluator, Covers::Posterior, Arc::new(Affine::standard(dim)?), monitor);
+        let mut builder = Builder::new(target, options, rand::SeedableRng::from_rng(stream))?;
+        builder.tolerance = tolerance;
+        Ok(builder)
+    };
+    let finish = |mut builder: Builder| -> Result<_> {
+        let stop = builder.add_trains()?;
+        let (map, report) = builder.finish(stop, 0);
+        Ok((map.layers, report))
+    };
+    let serves = |single: &Single| fit.components.len() == 1 || (single.distance < NEAR && single.lost < LOST);
+    if !single.as_ref().is_some_and(serves) {
+        let mut tempered = builder(stream)?;
+        tempered.modes = outline(&density, stream)?;
+        tempered.hopeless = single.as_ref().map_or(1.0, |single| single.distance.max(NEAR));
+        let built = finish(tempered)?;
+        if single.is_none() || built.1.stop != Stop::NoProgress || built.1.finished {
+            return Ok(built);
+        }
     }
-    let stop = builder.add_trains()?;
-    let (map, report) = builder.finish(stop, 0);
-    Ok((map.layers, report))
+    let mut bent = builder(stream)?;
+    if let Some(Single { layers, reports, .. }) = single {
+        bent.settle(layers, reports)?;
+    }
+    finish(bent)
+}
+
+/// One bent Gaussian, its distance from the mixture, and the mass that it all but misses.
+struct Single {
+    layers: Vec<Layer>,
+    reports: Vec<LayerReport>,
+    distance: f64,
+    lost: f64,
 }
 
 /// The Gaussian with each component's moments, heaviest first.
@@ -73,11 +97,11 @@ fn bent_gaussian(
     tolerance: f64,
     monitor: &dyn Monitor,
     stream: &mut Stream,
-) -> Result<Option<(Vec<Layer>, Vec<LayerReport>)>> {
+) -> Result<Single> {
     let (dim, mut archive) = (density.dim, Archive::default());
-    let count = (1000 + 100 * dim).min(10_000);
+    let count = (1000 + crate::tune("DN", 100.0) as usize * dim).min(20_000);
     let mut add_draws = |archive: &mut Archive, like: &Blend, count: usize| {
-        let source = like.proposal(&[(0.4, 1.0 + 1.2 / (dim as f64).sqrt())], 0.0, 0.3);
+        let source = like.proposal(&[(crate::tune("DW", 0.3), 1.0 + 1.2 / (dim as f64).sqrt())], 0.0, 0.3);
         let us = source.draw(count, stream)?;
         let mut values = density.log_densities(&us)?;
         for (value, u) in values.iter_mut().zip(us.chunks_exact(dim)) {
@@ -107,7 +131,7 @@ fn bent_gaussian(
     let mut layers = vec![Layer::Affine(single.components[0].affine.clone())];
     let mut reports = vec![report(LayerKind::Affine, distance)];
     if distance > tolerance || lost > LOST {
-        for round in 0..4 {
+        for round in 0..crate::tune("DR", 6.0) as usize {
             if round > 0 {
                 // Its own draws show where it has put mass that should not be there.
                 add_draws(&mut archive, &single, count / 2)?;
@@ -115,15 +139,15 @@ fn bent_gaussian(
             refit(&mut single, &archive, 4, monitor)?;
             let before = distance;
             (distance, lost) = judge(&archive, &single)?;
-            if round > 0 && distance > 0.85 * before {
+            if crate::tune("DEBUG", 0.0) > 0.0 { eprintln!("  distil {distance:.3} lost {lost:.1e}"); }
+            if round > 0 && distance > 0.9 * before {
                 break;
             }
         }
         layers.push(Layer::Polynomial(single.components.remove(0).bend));
         reports.push(report(LayerKind::Polynomial, distance));
     }
-    let serves = density.components.len() == 1 || (distance < NEAR && lost < LOST);
-    Ok(serves.then_some((layers, reports)))
+    Ok(Single { layers, reports, distance, lost })
 }
 
 /// Hears a cancellation, but passes on no progress: these evaluations are not the model's.

@@ -2,6 +2,7 @@
 
 use super::Blend;
 use super::archive::Archive;
+use super::coverage::Coverage;
 use crate::map::{WIDTH, polynomial::Scored};
 use crate::math::column::Column;
 use crate::run::Result;
@@ -18,6 +19,8 @@ const LEAST_NOISE: f64 = 0.04;
 pub struct Block {
     targets: Values,
     trust: Values,
+    /// A residual beyond this counts by its logarithm.
+    horizons: Values,
     /// The log of the volume that each point stands for, in units of the loss.
     log_volumes: Values,
     /// Each component's whitened variables.
@@ -31,11 +34,11 @@ pub struct Block {
 /// k² (√(1 + (e/k)²) − 1). The bend k is gentler for e > 0, since a proposal that is too low
 /// somewhere costs far more than one that is too high.
 ///
-/// To that is added a multiple of the Kullback-Leibler divergence ∫ eʸ (y − m) − eʸ + eᵐ, estimated
-/// on the same points. It takes over where the mixture cannot follow the target closely, as at a
-/// step or a constraint, and makes it cover the mass there.
+/// To that is added the [`Coverage`]. It takes over where the mixture cannot follow the target
+/// closely, as at a step or a constraint.
 pub struct Data {
     pub blocks: Vec<Block>,
+    pub coverage: Coverage,
     /// σ, the typical size of t (y − m).
     pub noise: f64,
     /// Σ t, the number of points that count.
@@ -85,7 +88,7 @@ impl Data {
         let squares: f64 = sizes.iter().map(|size| size.min(cap).powi(2)).sum();
         let noise = (1.5 * (squares / sizes.len().max(1) as f64).sqrt()).max(LEAST_NOISE);
 
-        let (log_volumes, fade) = volumes(archive, &targets, &fitted, fit.term_count());
+        let coverage = Coverage::new(archive, &targets, &fitted, fit, LEAST_NOISE);
         let is_cliff = |i: usize| targets[i] < fitted[i] - 1e6;
 
         let us: Vec<f64> = kept.iter().flat_map(|i| &archive.us[i * dim..][..dim]).copied().collect();
@@ -96,8 +99,9 @@ impl Data {
             .map(|group| Block {
                 // So far below, it no longer matters how far.
                 targets: column(group, &|i| targets[i].max(fitted[i] - 50.0 * noise.max(1.0) / trusts[i])),
-                trust: column(group, &|i| if is_cliff(i) { 0.0 } else { fade * trusts[i] }),
-                log_volumes: Values::from_fn(|at| group.get(at).map_or(-1e30, |&i| log_volumes[i])),
+                trust: column(group, &|i| if is_cliff(i) { 0.0 } else { coverage.fade * trusts[i] }),
+                horizons: Values::from_fn(|at| group.get(at).map_or(1.0, |&i| tune("HORIZON", 6.0) * noise.max(1.0) / trusts[i])),
+                log_volumes: Values::from_fn(|at| group.get(at).map_or(-1e30, |&i| coverage.log_volumes[i])),
                 whitened: Vec::new(),
             })
             .collect();
@@ -124,7 +128,7 @@ impl Data {
         }
         let low = (tune("KLOW", 2.0)).min(tune("LOWCAP", 1.0) / noise.min(1.0));
         let size = kept.iter().map(|&i| trusts[i]).sum();
-        Ok(Self { blocks, noise, size, bends: (low, tune("KHIGH", 6.0)) })
+        Ok(Self { blocks, coverage, noise, size, bends: (low, tune("KHIGH", 6.0)) })
     }
 
     /// Fills in each component's view of a block.
@@ -152,19 +156,19 @@ impl Data {
         }
         let scale = block.trust / self.noise;
         let fitted = peak + sum.ln();
-        let gap = block.targets - fitted;
+        // Far out, m and its derivatives grow exponentially, and one point would outweigh the rest.
+        let (gap, damping) = ((block.targets - fitted) / block.horizons).asinh();
+        let gap = gap * block.horizons;
         let error = gap * scale;
         let bend = error.map(|error| if error < 0.0 { self.bends.0 } else { self.bends.1 });
         let excess = ((error / bend) * (error / bend) + 1.0).map(f64::sqrt);
 
-        let mass = |level: Values| (level + block.log_volumes).clamp(-200.0, 40.0).exp();
-        let (wanted, given) = (mass(block.targets), mass(fitted));
-        let curvature = given + (wanted - given).clamp(0.0, f64::MAX) / (gap.map(f64::abs) + 2.0);
-        let root_weight = (scale * scale / excess + curvature).map(f64::sqrt);
+        let [loss, pull, curvature] = self.coverage.at(block.log_volumes, block.targets, fitted, gap, damping);
+        let root_weight = (scale * scale / (excess * damping * damping) + curvature).map(f64::sqrt);
         Misfit {
-            loss: (bend * bend * (excess - 1.0) + wanted * (gap - 1.0) + given).sum(),
+            loss: (bend * bend * (excess - 1.0) + loss).sum(),
             root_weight,
-            residual: (error * scale / excess + wanted - given) / root_weight,
+            residual: (error * scale / (excess * damping) + pull) / root_weight,
         }
     }
 }
@@ -191,22 +195,4 @@ fn trusts(archive: &Archive, targets: &[f64], fitted: &[f64]) -> Vec<f64> {
     let reach = quantile.copied().unwrap_or(0.0).max(tune("REACH", 6.0));
     let trust = |i| 1.0 / (1.0 + (depth(i, targets[i].max(fitted[i] - tune("OVER", 3.0))) / reach).powi(2));
     (0..archive.len()).map(trust).collect()
-}
-
-/// The log volumes, and the factor on trust.
-///
-/// The divergence counts as a likelihood of as many points as the weights are worth, over its own
-/// dispersion. Trust fades when these are enough to fit by, and the fit is rough.
-fn volumes(archive: &Archive, targets: &[f64], fitted: &[f64], terms: usize) -> (Vec<f64>, f64) {
-    let target = archive.shares(targets);
-    let cap = (archive.len() as f64).sqrt().recip() * tune("MCAP", 0.5);
-    let capped = || target.values.iter().map(|share| share.min(cap));
-    let total: f64 = capped().sum();
-    let effective = total * total / capped().map(|share| share * share).sum::<f64>();
-    let dispersion = 8.0 * target.hellinger(&archive.shares(fitted)).powi(2);
-    let weight = tune("MASS", 1.0) * effective / (total * dispersion.clamp(LEAST_NOISE.powi(2), 1.0));
-    let log_volumes = (target.values.iter().zip(&archive.log_coverage))
-        .map(|(share, coverage)| (weight * (cap / share).min(1.0)).ln() - coverage - target.log_mass);
-    let plenty = (effective / (tune("PLENTY", 5.0) * terms as f64)).min(1.0);
-    (log_volumes.collect(), (1.0 + plenty * plenty * dispersion * tune("FADE", 20.0)).sqrt().recip())
 }

@@ -5,6 +5,7 @@
 mod archive;
 mod blend;
 mod clusters;
+mod coverage;
 mod data;
 mod descent;
 mod learner;

@@ -53,6 +53,10 @@ pub fn descent(data: &Data, fit: &Blend, slots: &[Slot]) -> Result<(f64, Vec<f64
         );
     })?;
     let mut total = start();
+    for (slot, sum) in slots.iter().zip(&mut total.1).filter(|(slot, _)| slot.term.is_none()) {
+        *sum = -data.coverage.of_weight(fit.components[slot.component].log_weight);
+        total.0 -= *sum;
+    }
     for (loss, sums) in groups {
         total.0 += loss;
         total.1.iter_mut().zip(sums).for_each(|(total, sum)| *total += sum);

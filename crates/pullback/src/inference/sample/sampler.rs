@@ -129,7 +129,10 @@ impl<'a> Sampler<'a> {
             }
             let left = self.options.budget() - self.target.tally().evaluations;
             let (rest, afresh) = (needed - count, self.mended_cost());
-            if may_restart && (is_heavy || rest > 1.5 * afresh) && left as f64 > 3.0 * afresh {
+            // The largest weight w adds 19 w² to the variance of a 5% tail that it falls in.
+            let largest = chains.weights().map_or(1.0, |weights| weights.largest_over_mean);
+            let burdened = 0.5 * (afresh + (afresh * afresh + 76.0 * self.wanted * largest * largest).sqrt());
+            if may_restart && (is_heavy || burdened.min(needed) - count > 1.3 * afresh) && left as f64 > 3.0 * afresh {
                 return Ok(None);
             }
             let done = (ess as usize).min(self.wanted as usize);

@@ -1,0 +1,68 @@
+//! The part of the loss that makes a mixture cover the target's mass.
+
+use super::data::Values;
+use super::{Archive, Blend};
+use crate::tune;
+
+/// A multiple of the Kullback-Leibler divergence ∫ eʸ (y − m) − eʸ + eᵐ, for the log target y and
+/// the log mixture density m.
+///
+/// It counts as a likelihood of as many points as the weights are worth, over its own dispersion.
+/// The last term is known exactly, but its estimate on the points cancels the noise of the others
+/// when m is near y. So the two are mixed.
+pub struct Coverage {
+    /// The log of the volume that each point stands for, in units of the loss.
+    pub log_volumes: Vec<f64>,
+    /// The factor on the rest of the loss. It falls when the fit is rough and the points are many.
+    pub fade: f64,
+    /// The share of ∫ eᵐ that is taken exactly, and the log of its unit.
+    exact: f64,
+    log_unit: f64,
+    /// Above this, a point's part grows with m and not with eᵐ.
+    log_ceiling: f64,
+}
+
+impl Coverage {
+    pub fn new(archive: &Archive, targets: &[f64], fitted: &[f64], fit: &Blend, least_noise: f64) -> Self {
+        let target = archive.shares(targets);
+        // Truncated as by Ionides (2008), "Truncated importance sampling".
+        let cap = (archive.len() as f64).sqrt().recip() * tune("MCAP", 0.5);
+        let capped = || target.values.iter().map(|share| share.min(cap));
+        let total: f64 = capped().sum();
+        let effective = total * total / capped().map(|share| share * share).sum::<f64>();
+        let dispersion = 8.0 * target.hellinger(&archive.shares(fitted)).powi(2);
+        let weight = tune("MASS", 1.0) * effective / (total * dispersion.clamp(least_noise.powi(2), 1.0));
+        let log_volume = |(share, coverage): (&f64, &f64)| {
+            (weight * (cap / share).min(1.0)).ln() - coverage - target.log_mass
+        };
+        let plenty = (effective / (tune("PLENTY", 5.0) * fit.term_count() as f64)).min(1.0);
+        Self {
+            log_volumes: target.values.iter().zip(&archive.log_coverage).map(log_volume).collect(),
+            fade: (1.0 + plenty * plenty * dispersion * tune("FADE", 20.0)).sqrt().recip(),
+            exact: (dispersion / (dispersion + tune("EXACT", 1.0))).powi(2).min(tune("EXACTMAX", 1.0)),
+            log_unit: (weight * total).ln() - target.log_mass,
+            log_ceiling: (weight * cap).ln() + 1.0,
+        }
+    }
+
+    /// The loss at each point, minus its slope in m, and its curvature. `gap` is the compressed
+    /// y − m, whose slope is 1/`damping`.
+    #[inline(always)]
+    pub fn at(&self, log_volumes: Values, targets: Values, fitted: Values, gap: Values, damping: Values) -> [Values; 3] {
+        let wanted = (targets + log_volumes).clamp(-200.0, self.log_ceiling).exp();
+        let level = fitted + log_volumes;
+        let given = level.clamp(-200.0, self.log_ceiling).exp() * (1.0 - self.exact);
+        let beyond = (level - self.log_ceiling).clamp(0.0, f64::MAX);
+        let short = (wanted * (1.0 - self.exact) - given).clamp(0.0, f64::MAX);
+        [
+            wanted * (gap - 1.0) + given * (beyond + 1.0),
+            wanted / damping - given,
+            given / (beyond + 1.0) + (short / (gap.map(f64::abs) + 2.0) + wanted * self.exact) / (damping * damping),
+        ]
+    }
+
+    /// The exact part for one component, which is also its slope in the log weight.
+    pub fn of_weight(&self, log_weight: f64) -> f64 {
+        self.exact * (self.log_unit + log_weight).exp()
+    }
+}
