@@ -37,6 +37,7 @@ from ._pullback import (
     MCMCResult,
     MHKernel,
     MHProposal,
+    MixtureMap,
     MixtureProposal,
     MonteCarloResult,
     MultiChainMCMC,
@@ -65,6 +66,7 @@ from ._pullback import (
     run_importance_sampling,
     run_irt_pcn,
     run_monte_carlo,
+    sample,
 )
 
 __all__ = [
@@ -104,6 +106,7 @@ __all__ = [
     "MHKernel",
     "MHProposal",
     "Map",
+    "MixtureMap",
     "MixtureProposal",
     "MonteCarloResult",
     "MultiChainMCMC",
@@ -132,4 +135,5 @@ __all__ = [
     "run_importance_sampling",
     "run_irt_pcn",
     "run_monte_carlo",
+    "sample",
 ]

@@ -224,6 +224,20 @@ class DIRT(Map):
     @property
     def log_evidence(self) -> float: ...
 
+@final
+class MixtureMap(Map):
+    @property
+    def components(self) -> int: ...
+    def to_dirt(
+        self,
+        *,
+        basis: LagrangeP | None = None,
+        rank: SupportsIndex | None = None,
+        tolerance: float | None = None,
+        seed: SupportsIndex | None = None,
+        threads: SupportsIndex | None = None,
+    ) -> DIRT: ...
+
 # MCMC by hand
 
 # A function of a point or a batch, which may return its gradient too, or a C function.
@@ -627,6 +641,20 @@ def run_monte_carlo(
     threads: SupportsIndex | None = None,
     verbose: bool = True,
 ) -> MonteCarloResult: ...
+def sample(
+    log_likelihood: _Model,
+    prior: Map,
+    *,
+    ess: SupportsIndex = 1000,
+    gradient: _Model | bool | None = None,
+    vectorized: bool = False,
+    max_evaluations: SupportsIndex | None = None,
+    max_seconds: float | None = None,
+    on_error: Literal["raise", "reject"] = "raise",
+    seed: SupportsIndex | None = None,
+    threads: SupportsIndex | None = None,
+    verbose: bool = True,
+) -> MCMCResult: ...
 def run_irt_pcn(
     potential: _Function,
     dirt: Map,

@@ -2,6 +2,8 @@
 //!
 //! The functions that take no name fit `#[pyo3(from_py_with = ...)]`.
 
+use std::time::Duration;
+
 use pullback::{OnError, Subset};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
@@ -88,6 +90,14 @@ pub fn subset(value: &Bound<'_, PyAny>) -> PyResult<Subset> {
 /// `on_error`: "raise" or "reject".
 pub fn on_error(value: &Bound<'_, PyAny>) -> PyResult<OnError> {
     choice("on_error", value, &[("raise", OnError::Raise), ("reject", OnError::Reject)])
+}
+
+/// A positive length of time.
+pub fn seconds(name: &str, value: &Bound<'_, PyAny>) -> PyResult<Duration> {
+    match real(name, value)? {
+        time if time > 0.0 => Ok(Duration::try_from_secs_f64(time).unwrap_or(Duration::MAX)),
+        time => Err(invalid(name, format!("must be a positive number of seconds, not {time}"))),
+    }
 }
 
 fn natural(name: &str, value: &Bound<'_, PyAny>) -> PyResult<u64> {

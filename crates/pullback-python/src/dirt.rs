@@ -44,6 +44,15 @@ pub struct PyDirt {
     dirt: Arc<Dirt>,
 }
 
+impl PyDirt {
+    /// The Python object for `dirt`. Its warnings are issued.
+    pub fn wrap(py: Python<'_>, dirt: Dirt) -> PyResult<PyClassInitializer<Self>> {
+        warn(py, &dirt.report().warnings)?;
+        let dirt = Arc::new(dirt);
+        Ok(PyClassInitializer::from(PyMap { map: dirt.clone() }).add_subclass(Self { dirt }))
+    }
+}
+
 #[pymethods]
 impl PyDirt {
     #[new]
@@ -101,10 +110,9 @@ impl PyDirt {
             seed,
         };
         let dirt = job::run(py, threads, verbose, |monitor| {
-            Dirt::build(&potential, prior, &options, monitor).map(Arc::new)
+            Dirt::build(&potential, prior, &options, monitor)
         })?;
-        warn(py, &dirt.report().warnings)?;
-        Ok(PyClassInitializer::from(PyMap { map: dirt.clone() }).add_subclass(Self { dirt }))
+        Self::wrap(py, dirt)
     }
 
     /// How the map was built, and how good it is.

@@ -26,6 +26,7 @@ mod monte_carlo;
 mod outcome;
 mod pcn;
 mod prior;
+mod sample;
 mod scipy;
 mod summary;
 
@@ -43,6 +44,8 @@ fn _pullback(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<estimator::PySampleEstimator>()?;
     module.add_class::<mcmc_result::PyMCMCResult>()?;
     module.add_class::<importance::PyImportanceResult>()?;
+    module.add_class::<sample::PyMixtureMap>()?;
+    module.add_function(wrap_pyfunction!(sample::sample, module)?)?;
     module.add_function(wrap_pyfunction!(pcn::run_irt_pcn, module)?)?;
     module.add_function(wrap_pyfunction!(importance::run_importance_sampling, module)?)?;
     module.add_class::<monte_carlo::PyMonteCarloResult>()?;

@@ -2,7 +2,6 @@
 
 use std::ops::ControlFlow;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
 
 use pullback::mcmc::{
     ChainOptions, Kernel, KernelState, MultiChainMCMC, RunState, Snapshot, Start,
@@ -271,16 +270,9 @@ fn limits<'py>(
     Ok(ChainOptions {
         ess: optional("ess", ess, count)?,
         max_evaluations: evaluations.map(|most| most as u64),
-        max_time: optional("max_time", max_time, seconds)?,
+        max_time: optional("max_time", max_time, arguments::seconds)?,
         ..ChainOptions::new(count("num_samples", num_samples)?)
     })
-}
-
-fn seconds(name: &str, value: &Bound<'_, PyAny>) -> PyResult<Duration> {
-    match real(name, value)? {
-        time if time > 0.0 => Ok(Duration::try_from_secs_f64(time).unwrap_or(Duration::MAX)),
-        time => Err(invalid(name, format!("must be a positive number of seconds, not {time}"))),
-    }
 }
 
 fn thin(value: &Bound<'_, PyAny>) -> PyResult<usize> {

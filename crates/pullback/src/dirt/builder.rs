@@ -131,12 +131,12 @@ impl<'a> Builder<'a> {
 
     pub fn add_trains(&mut self) -> Result<Stop> {
         let (options, dim) = (self.options, self.target.dim());
-        let basis = options.basis.unwrap_or(Basis::lagrange_p(1, 24)?);
+        let basis = options.basis.unwrap_or(Basis::lagrange_p(crate::tune("ORDER", 1.0) as usize, crate::tune("ELEMS", 24.0) as usize)?);
         let mut cross = Cross::new(Arc::new(Grid::new(basis)), dim);
         let effort = Effort {
             fixed_rank: options.rank,
             max_rank: options.max_rank,
-            max_sweeps: options.max_sweeps,
+            max_sweeps: crate::tune("SWEEPS", options.max_sweeps as f64) as usize,
             tolerance: self.tolerance,
             defensive: options.defensive,
         };

@@ -54,7 +54,7 @@ pub fn distil(
         let (map, report) = builder.finish(stop, 0);
         Ok((map.layers, report))
     };
-    let serves = |single: &Single| fit.components.len() == 1 || (single.distance < NEAR && single.lost < LOST);
+    let serves = |single: &Single| single.distance < NEAR && (fit.components.len() == 1 || single.lost < LOST);
     if !single.as_ref().is_some_and(serves) {
         let mut tempered = builder(stream)?;
         tempered.modes = outline(&density, stream)?;
@@ -157,4 +157,5 @@ impl Monitor for Quiet<'_> {
     fn check(&self) -> Result<()> {
         self.0.check()
     }
+    fn report(&self, p: &crate::Progress) { if crate::tune("DEBUG", 0.0) > 0.0 { eprintln!("   {p}"); } }
 }

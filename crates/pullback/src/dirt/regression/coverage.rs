@@ -31,11 +31,11 @@ impl Coverage {
         let total: f64 = capped().sum();
         let effective = total * total / capped().map(|share| share * share).sum::<f64>();
         let dispersion = 8.0 * target.hellinger(&archive.shares(fitted)).powi(2);
-        let weight = tune("MASS", 1.0) * effective / (total * dispersion.clamp(least_noise.powi(2), 1.0));
+        let plenty = (effective / (tune("PLENTY", 5.0) * fit.term_count() as f64)).min(1.0);
+        let weight = (plenty * tune("PL2", 2.0)).min(1.0).powf(tune("PLP", 1.0)) * tune("MASS", 1.0) * effective / (total * dispersion.clamp(least_noise.powi(2), 1.0));
         let log_volume = |(share, coverage): (&f64, &f64)| {
             (weight * (cap / share).min(1.0)).ln() - coverage - target.log_mass
         };
-        let plenty = (effective / (tune("PLENTY", 5.0) * fit.term_count() as f64)).min(1.0);
         Self {
             log_volumes: target.values.iter().zip(&archive.log_coverage).map(log_volume).collect(),
             fade: (1.0 + plenty * plenty * dispersion * tune("FADE", 20.0)).sqrt().recip(),

@@ -1,0 +1,125 @@
+//! `pullback.sample` and the map that it returns.
+
+use std::sync::Arc;
+
+use pullback::dirt::MixtureMap;
+use pullback::{DirtOptions, OnError, SampleOptions, SampleResult};
+use pyo3::prelude::*;
+
+use crate::arguments::{self, count, optional, real, seconds};
+use crate::dirt::PyDirt;
+use crate::map::PyMap;
+use crate::mcmc_result::PyMCMCResult;
+use crate::model::PyModel;
+use crate::outcome::{self, Outcome};
+use crate::{basis, job};
+
+/// Draws from the posterior, prior times exp(log_likelihood), in as few evaluations as it can.
+///
+/// It builds a transport map, freezes it, and draws exactly through it until every coordinate has
+/// `ess` effective draws. The result holds the draws, `log_evidence` with its error, the `map`, and
+/// the verdict `converged`. Any reason to doubt it is issued as a `PullbackWarning`.
+///
+/// `log_likelihood` takes one point of shape (d,), or an (n, d) batch if `vectorized`. It may
+/// return -inf for zero density. `gradient` is its gradient, or True if it returns the pair; none
+/// is needed. `prior` is a Prior, a Gaussian or any other Map.
+///
+/// `max_evaluations` (by default a million, or 100 `ess`) and `max_seconds` end the run early, as
+/// `stopped_by` then says; building gets half of each. `on_error="reject"` takes a point where the
+/// model raises to have zero density. Otherwise the exception reaches you, with any draws so far as
+/// its `partial_result`. A `seed` gives the same draws for any number of `threads`.
+#[pyfunction]
+#[pyo3(
+    signature = (
+        log_likelihood, prior, *, ess = SampleOptions::default().ess, gradient = None,
+        vectorized = false, max_evaluations = None, max_seconds = None, on_error = OnError::Raise,
+        seed = None, threads = None, verbose = true
+    ),
+    text_signature = "(log_likelihood, prior, *, ess=1000, gradient=None, vectorized=False, \
+        max_evaluations=None, max_seconds=None, on_error='raise', seed=None, threads=None, \
+        verbose=True)"
+)]
+#[expect(clippy::too_many_arguments, reason = "they are Python's keyword arguments")]
+pub fn sample<'py>(
+    log_likelihood: &Bound<'py, PyAny>,
+    prior: &Bound<'py, PyAny>,
+    #[pyo3(from_py_with = effective_size)] ess: usize,
+    gradient: Option<&Bound<'py, PyAny>>,
+    #[pyo3(from_py_with = Bound::is_truthy)] vectorized: bool,
+    max_evaluations: Option<&Bound<'py, PyAny>>,
+    max_seconds: Option<&Bound<'py, PyAny>>,
+    #[pyo3(from_py_with = arguments::on_error)] on_error: OnError,
+    #[pyo3(from_py_with = arguments::seed)] seed: Option<u64>,
+    #[pyo3(from_py_with = arguments::threads)] threads: Option<usize>,
+    #[pyo3(from_py_with = Bound::is_truthy)] verbose: bool,
+) -> PyResult<Bound<'py, PyAny>> {
+    let model =
+        PyModel::new("log_likelihood", log_likelihood, vectorized)?.with_gradient(gradient)?;
+    let map = PyMap::from_argument("prior", prior)?;
+    let options = SampleOptions {
+        ess,
+        max_evaluations: optional("max_evaluations", max_evaluations, count)?.map(|n| n as u64),
+        max_time: optional("max_seconds", max_seconds, seconds)?,
+        on_error,
+        seed,
+    };
+    let warnings = |result: &SampleResult| result.warnings();
+    outcome::run(prior.py(), threads, verbose, warnings, |monitor| {
+        pullback::sample(&model, map, &options, monitor)
+    })
+}
+
+fn effective_size(value: &Bound<'_, PyAny>) -> PyResult<usize> {
+    count("ess", value)
+}
+
+impl Outcome for SampleResult {
+    fn into_python(self, py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
+        let (result, mixture) = (self.chains.into_python(py)?, Arc::new(self.map));
+        let base = PyClassInitializer::from(PyMap { map: mixture.clone() });
+        let map = Bound::new(py, base.add_subclass(PyMixtureMap { mixture }))?;
+        PyMCMCResult::set_map(&result, &map)?;
+        Ok(result)
+    }
+}
+
+/// The Map that `sample` proposes from: a mixture of triangular maps, with guards on its tails.
+///
+/// It draws, evaluates its density and drives `run_irt_pcn`. It has no inverse and no marginals;
+/// `to_dirt()` gives a map that has both.
+#[pyclass(name = "MixtureMap", module = "pullback", extends = PyMap, frozen)]
+pub struct PyMixtureMap {
+    mixture: Arc<MixtureMap>,
+}
+
+#[pymethods]
+impl PyMixtureMap {
+    /// The number of triangular maps.
+    #[getter]
+    fn components(&self) -> usize {
+        self.mixture.components()
+    }
+
+    /// One DIRT, in your order of the variables, that imitates this map. It calls no model, and the
+    /// distances in its report are to this map. The settings are those of `DIRT`.
+    #[pyo3(signature = (*, basis = None, rank = None, tolerance = None, seed = None, threads = None))]
+    fn to_dirt<'py>(
+        &self,
+        py: Python<'py>,
+        basis: Option<&Bound<'py, PyAny>>,
+        rank: Option<&Bound<'py, PyAny>>,
+        tolerance: Option<&Bound<'py, PyAny>>,
+        #[pyo3(from_py_with = arguments::seed)] seed: Option<u64>,
+        #[pyo3(from_py_with = arguments::threads)] threads: Option<usize>,
+    ) -> PyResult<Bound<'py, PyDirt>> {
+        let options = DirtOptions {
+            basis: optional("basis", basis, basis::from_argument)?,
+            rank: optional("rank", rank, count)?,
+            tolerance: optional("tolerance", tolerance, real)?,
+            seed,
+            ..Default::default()
+        };
+        let dirt = job::run(py, threads, false, |monitor| self.mixture.to_dirt(&options, monitor))?;
+        Bound::new(py, PyDirt::wrap(py, dirt)?)
+    }
+}

@@ -1,0 +1,108 @@
+//! Targets on which a sampler can be wrong without a sign of it.
+
+use std::f64::consts::{PI, TAU};
+
+use pullback::dirt::{LayerKind, Stop};
+
+use super::*;
+
+/// Checks `sample`, a default DIRT, and a DIRT of tempered trains alone.
+#[track_caller]
+fn check(log_likelihood: impl Likelihood + Copy, prior: &Arc<Prior>, answer: Answer) {
+    answer.check(&sampled(log_likelihood, prior, 4000));
+    for regression in [true, false] {
+        let options = DirtOptions { regression, ..Default::default() };
+        answer.check(&transported(log_likelihood, prior, options).1);
+    }
+}
+
+fn log_normal(x: &[f64], mean: &[f64], sd: f64) -> f64 {
+    x.iter().zip(mean).map(|(x, m)| -0.5 * ((x - m) / sd).powi(2) - (sd * TAU.sqrt()).ln()).sum()
+}
+
+/// The likelihood that turns the standard normal prior into N(mean, sd²).
+fn towards(mean: [f64; 2], sd: f64) -> impl Likelihood + Copy {
+    move |x: &[f64]| log_normal(x, &mean, sd) - log_normal(x, &[0.0; 2], 1.0)
+}
+
+#[test]
+fn six_prior_deviations_away() {
+    check(towards([6.0, 0.0], 0.3), &standard(2), Answer::exact(&[6.0, 0.0], &[0.3; 2], 0.0));
+}
+
+#[test]
+fn far_away_with_heavier_tails_than_its_laplace_fit() {
+    let likelihood = |x: &[f64]| {
+        x.iter().map(|x| -(x - 5.0).abs() / 0.05 - 0.1_f64.ln() - log_normal(&[*x], &[0.0], 1.0)).sum()
+    };
+    check(likelihood, &standard(2), Answer::exact(&[5.0; 2], &[0.05 * 2_f64.sqrt(); 2], 0.0));
+}
+
+#[test]
+fn a_hundred_thousand_times_narrower_than_the_prior() {
+    check(towards([0.5; 2], 1e-5), &standard(2), Answer::exact(&[0.5; 2], &[1e-5; 2], 0.0));
+}
+
+#[test]
+fn a_constant_changes_only_the_evidence() {
+    for shift in [1e6, -1e6] {
+        let likelihood = |x: &[f64]| towards([1.0, -1.0], 0.1)(x) + shift;
+        check(likelihood, &standard(2), Answer::exact(&[1.0, -1.0], &[0.1; 2], shift));
+    }
+}
+
+#[test]
+fn zero_density_or_nan_on_half_of_the_prior() {
+    let (mean, sd) = ([(2.0 / PI).sqrt(), 0.0], [(1.0 - 2.0 / PI).sqrt(), 1.0]);
+    for outside in [f64::NEG_INFINITY, f64::NAN] {
+        let likelihood = |x: &[f64]| if x[0] > 0.0 { 0.0 } else { outside };
+        check(likelihood, &standard(2), Answer::exact(&mean, &sd, 0.5_f64.ln()));
+        let warnings = sampled(likelihood, &standard(2), 400).warnings();
+        assert_eq!(warnings.iter().any(|warning| warning.contains("NaN")), outside.is_nan());
+    }
+}
+
+#[test]
+fn separated_modes_of_unequal_weight_and_width() {
+    let likelihood = |x: &[f64]| {
+        let (narrow, wide) = (towards([2.0; 2], 0.02)(x), towards([-2.0; 2], 0.5)(x));
+        let top = narrow.max(wide);
+        top + (0.7 * (narrow - top).exp() + 0.3 * (wide - top).exp()).ln()
+    };
+    let sd = (4.0 + 0.7 * 0.02_f64.powi(2) + 0.3 * 0.25 - 0.64).sqrt();
+    check(likelihood, &standard(2), Answer::exact(&[0.8; 2], &[sd; 2], 0.0));
+}
+
+#[test]
+fn one_variable() {
+    // Nine successes in thirty trials.
+    let prior = Arc::new(Prior::new(vec![Law::uniform(0.0, 1.0).unwrap()]).unwrap());
+    let likelihood = |x: &[f64]| 9.0 * x[0].ln() + 21.0 * (-x[0]).ln_1p();
+    let log_beta = xsf::betaln(10.0, 22.0);
+    let sd = (10.0_f64 * 22.0 / (32.0 * 32.0 * 33.0)).sqrt();
+    check(likelihood, &prior, Answer::exact(&[10.0 / 32.0], &[sd], log_beta));
+}
+
+#[test]
+fn the_prior_itself_needs_no_layer() {
+    let prior = Arc::new(Prior::new(vec![Law::uniform(0.0, 1.0).unwrap(); 3]).unwrap());
+    check(|_: &[f64]| 0.0, &prior, Answer::exact(&[0.5; 3], &[12_f64.sqrt().recip(); 3], 0.0));
+    let (dirt, chain) = transported(|_: &[f64]| 0.0, &prior, DirtOptions::default());
+    assert!(dirt.report().layers.is_empty() && chain.acceptance_rate() == 1.0);
+}
+
+#[test]
+fn a_gaussian_needs_little_beyond_an_affine_layer() {
+    let (dirt, chain) = transported(towards([0.5; 2], 0.01), &standard(2), DirtOptions::default());
+    assert_eq!(dirt.report().layers[0].kind, LayerKind::Affine);
+    assert!(dirt.report().layers.len() <= 2 && chain.acceptance_rate() > 0.95);
+}
+
+#[test]
+fn a_cap_on_layers_is_named_and_taints_the_chain() {
+    let options = DirtOptions { max_layers: 3, regression: false, ..Default::default() };
+    let (dirt, chain) = transported(towards([0.5; 2], 0.001), &standard(2), options);
+    let report = dirt.report();
+    assert_eq!((report.stop, report.finished, report.layers.len()), (Stop::MaxLayers, false, 3));
+    assert!(!chain.converged() && chain.warnings()[0].contains("max_layers"));
+}
