@@ -40,7 +40,11 @@ pub struct Mode {
 
 impl Mode {
     /// The mode of the normalised Gaussian N(centre, precision⁻¹), times exp(`log_mass`).
-    pub(crate) fn of_gaussian(centre: Vec<f64>, precision: Vec<f64>, log_mass: f64) -> Result<Self> {
+    pub(crate) fn of_gaussian(
+        centre: Vec<f64>,
+        precision: Vec<f64>,
+        log_mass: f64,
+    ) -> Result<Self> {
         let peak = Affine::from_precision(&centre, &precision)?.log_density(&centre);
         Ok(Self { log_density: log_mass + peak, centre, precision, log_mass })
     }

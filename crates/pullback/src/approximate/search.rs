@@ -103,7 +103,9 @@ impl ModeSearch {
         values.extend(known.1);
         let ranked = starts::rank(self.dim, &points, &values);
         let dim = self.dim as f64;
-        let allowance = effort * (crate::tune("ALLOW", 450.0) * dim).min(crate::tune("ALLOW2", 2800.0).max(70.0 * dim));
+        let allowance = effort
+            * (crate::tune("ALLOW", 450.0) * dim)
+                .min(crate::tune("ALLOW2", 2800.0).max(70.0 * dim));
         self.race(log_density, (&points, &values), &ranked, allowance)
     }
 
@@ -196,7 +198,8 @@ impl ModeSearch {
         let dim = self.dim;
         let start = |&i: &usize| Climber::new(&points[i * dim..][..dim], values[i]);
         let mut waiting = ranked.iter().map(start).map(|climber| Climb { climber, fits: 0 });
-        let most = (FULL_BATCH as f64 * crate::tune("POOL", 1.15) / (dim as f64 + 2.5)).max(4.0) as usize;
+        let most =
+            (FULL_BATCH as f64 * crate::tune("POOL", 1.15) / (dim as f64 + 2.5)).max(4.0) as usize;
         let (mut climbs, mut spent, mut overtime): (Vec<Climb>, f64, f64) = (Vec::new(), 0.0, 0.0);
         loop {
             let allowance = allowance * self.breadth();
@@ -208,7 +211,12 @@ impl ModeSearch {
             }
             let served = match open {
                 true => climbs.len(),
-                false => self.seat_finalists(&mut climbs, overtime < (crate::tune("OVERTIME", 0.12) * allowance).max(crate::tune("OVERMIN", 300.0))),
+                false => self.seat_finalists(
+                    &mut climbs,
+                    overtime
+                        < (crate::tune("OVERTIME", 0.12) * allowance)
+                            .max(crate::tune("OVERMIN", 300.0)),
+                ),
             };
             if served == 0 {
                 return Ok(());
@@ -226,7 +234,8 @@ impl ModeSearch {
     /// it is above every mode. If there is time, so do others that could rival the best.
     fn seat_finalists(&self, climbs: &mut [Climb], has_time: bool) -> usize {
         let Some(leader) = climbs.first().map(|climb| climb.climber.value()) else { return 0 };
-        let best = self.bowls.iter().map(|bowl| bowl.value).fold(self.highest_unexplained, f64::max);
+        let best =
+            self.bowls.iter().map(|bowl| bowl.value).fold(self.highest_unexplained, f64::max);
         let mut seated = usize::from(leader > best + LEVEL);
         // Until the leader has its bowl, those behind it cannot be told from it.
         if seated == 1 && climbs[0].climber.promise() < 1.0 || !has_time {

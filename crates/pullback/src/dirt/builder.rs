@@ -39,10 +39,11 @@ pub fn build(
     let mut target = Target::new(evaluator, Covers::Posterior, first_guess, monitor);
     target.budget = options.max_evaluations.unwrap_or(u64::MAX);
     let mut builder = Builder::new(target, options, stream(seed, Purpose::Construction, 0))?;
-    let stop = match builder.prepare().and_then(|stop| stop.map_or_else(|| builder.add_trains(), Ok)) {
-        Err(_) if builder.target.reached.is_some() => Stop::MaxEvaluations,
-        outcome => outcome?,
-    };
+    let stop =
+        match builder.prepare().and_then(|stop| stop.map_or_else(|| builder.add_trains(), Ok)) {
+            Err(_) if builder.target.reached.is_some() => Stop::MaxEvaluations,
+            outcome => outcome?,
+        };
     Ok(builder.finish(stop, seed))
 }
 
@@ -64,7 +65,11 @@ pub struct Builder<'a> {
 }
 
 impl<'a> Builder<'a> {
-    pub fn new(mut target: Target<'a>, options: &'a DirtOptions, mut stream: Stream) -> Result<Self> {
+    pub fn new(
+        mut target: Target<'a>,
+        options: &'a DirtOptions,
+        mut stream: Stream,
+    ) -> Result<Self> {
         Ok(Self {
             options,
             samples: first_samples(&mut target, DRAWS, &mut stream)?,
@@ -92,7 +97,8 @@ impl<'a> Builder<'a> {
             self.modes = learner.search.modes();
             self.modes_found = self.modes.len();
         }
-        let is_first_guess = self.modes.len() < 2 && distance_to_target(&self.samples) <= self.tolerance;
+        let is_first_guess =
+            self.modes.len() < 2 && distance_to_target(&self.samples) <= self.tolerance;
         if !(adaptive && options.regression) || is_first_guess {
             return Ok(None);
         }
@@ -103,14 +109,19 @@ impl<'a> Builder<'a> {
         if learner.hellinger() > FAR {
             return Ok(None);
         }
-        let (layers, report) = distil(&learner.fit, options, self.target.monitor, &mut self.stream)?;
+        let (layers, report) =
+            distil(&learner.fit, options, self.target.monitor, &mut self.stream)?;
         if !report.finished {
             return Ok(None);
         }
         self.settle(layers, report.layers)?;
         // Trains that could not follow the mixture, at no cost, would not follow the model either.
         let has_failed = report.stop != Stop::Tolerance && report.hellinger > learner.hellinger();
-        Ok(if self.hellinger <= self.tolerance { Some(Stop::Tolerance) } else { has_failed.then_some(report.stop) })
+        Ok(if self.hellinger <= self.tolerance {
+            Some(Stop::Tolerance)
+        } else {
+            has_failed.then_some(report.stop)
+        })
     }
 
     /// Takes `layers`, which aim at the target itself, as part of the first guess.
@@ -131,7 +142,10 @@ impl<'a> Builder<'a> {
 
     pub fn add_trains(&mut self) -> Result<Stop> {
         let (options, dim) = (self.options, self.target.dim());
-        let basis = options.basis.unwrap_or(Basis::lagrange_p(crate::tune("ORDER", 1.0) as usize, crate::tune("ELEMS", 24.0) as usize)?);
+        let basis = options.basis.unwrap_or(Basis::lagrange_p(
+            crate::tune("ORDER", 1.0) as usize,
+            crate::tune("ELEMS", 24.0) as usize,
+        )?);
         let mut cross = Cross::new(Arc::new(Grid::new(basis)), dim);
         let effort = Effort {
             fixed_rank: options.rank,
@@ -169,7 +183,11 @@ impl<'a> Builder<'a> {
             }
             let ratio = match options.ratio {
                 _ if repairing => Ratio::Exact,
-                None if self.hellinger > ADRIFT && options.betas.is_none() => Ratio::Exact,
+                None if self.hellinger > crate::tune("ADRIFT", ADRIFT)
+                    && options.betas.is_none() =>
+                {
+                    Ratio::Exact
+                }
                 ratio => ratio.unwrap_or(Ratio::Approximate),
             };
             let task =
@@ -221,7 +239,8 @@ impl<'a> Builder<'a> {
         let mut map = self.target.base;
         map.layers.extend(self.trains);
         map.warnings.clone_from(&warnings);
-        let hellinger = distance_to_target(&self.samples).max(if finished { self.hellinger } else { 0.0 });
+        let hellinger =
+            distance_to_target(&self.samples).max(if finished { self.hellinger } else { 0.0 });
         if finished && hellinger > FAR {
             warnings.push(format!(
                 "the map is far from the target (Hellinger distance {hellinger:.2}), so few of its proposals will be accepted: sample with dt below 2"

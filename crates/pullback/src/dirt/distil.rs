@@ -44,7 +44,8 @@ pub fn distil(
     let single = single.filter(|single| single.layers.len() <= options.max_layers);
     let builder = |stream: &mut Stream| -> Result<Builder> {
         let evaluator = Evaluator::new(&model, Returns::LogDensity, OnError::Raise);
-        let target = Target::new(evaluator, Covers::Posterior, Arc::new(Affine::standard(dim)?), monitor);
+        let target =
+            Target::new(evaluator, Covers::Posterior, Arc::new(Affine::standard(dim)?), monitor);
         let mut builder = Builder::new(target, options, rand::SeedableRng::from_rng(stream))?;
         builder.tolerance = tolerance;
         Ok(builder)
@@ -54,7 +55,9 @@ pub fn distil(
         let (map, report) = builder.finish(stop, 0);
         Ok((map.layers, report))
     };
-    let serves = |single: &Single| single.distance < NEAR && (fit.components.len() == 1 || single.lost < LOST);
+    let serves = |single: &Single| {
+        single.distance < NEAR && (fit.components.len() == 1 || single.lost < LOST)
+    };
     if !single.as_ref().is_some_and(serves) {
         let mut tempered = builder(stream)?;
         tempered.modes = outline(&density, stream)?;
@@ -101,7 +104,8 @@ fn bent_gaussian(
     let (dim, mut archive) = (density.dim, Archive::default());
     let count = (1000 + crate::tune("DN", 100.0) as usize * dim).min(20_000);
     let mut add_draws = |archive: &mut Archive, like: &Blend, count: usize| {
-        let source = like.proposal(&[(crate::tune("DW", 0.3), 1.0 + 1.2 / (dim as f64).sqrt())], 0.0, 0.3);
+        let source =
+            like.proposal(&[(crate::tune("DW", 0.3), 1.0 + 1.2 / (dim as f64).sqrt())], 0.0, 0.3);
         let us = source.draw(count, stream)?;
         let mut values = density.log_densities(&us)?;
         for (value, u) in values.iter_mut().zip(us.chunks_exact(dim)) {
@@ -139,7 +143,9 @@ fn bent_gaussian(
             refit(&mut single, &archive, 4, monitor)?;
             let before = distance;
             (distance, lost) = judge(&archive, &single)?;
-            if crate::tune("DEBUG", 0.0) > 0.0 { eprintln!("  distil {distance:.3} lost {lost:.1e}"); }
+            if crate::tune("DEBUG", 0.0) > 0.0 {
+                eprintln!("  distil {distance:.3} lost {lost:.1e}");
+            }
             if round > 0 && distance > 0.9 * before {
                 break;
             }
@@ -157,5 +163,9 @@ impl Monitor for Quiet<'_> {
     fn check(&self) -> Result<()> {
         self.0.check()
     }
-    fn report(&self, p: &crate::Progress) { if crate::tune("DEBUG", 0.0) > 0.0 { eprintln!("   {p}"); } }
+    fn report(&self, p: &crate::Progress) {
+        if crate::tune("DEBUG", 0.0) > 0.0 {
+            eprintln!("   {p}");
+        }
+    }
 }

@@ -43,4 +43,3 @@ pub fn scouts(modes: &[Mode], beta: f64, counts: &[(f64, f64)]) -> Result<Mixtur
     }
     Ok(scouts)
 }
-

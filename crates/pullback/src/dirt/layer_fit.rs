@@ -194,9 +194,10 @@ impl Effort {
             },
             None => Growth {
                 kick,
-                min_columns: MIN_COLUMNS,
+                min_columns: crate::tune("MINCOL", MIN_COLUMNS as f64) as usize,
                 max_rank: self.max_rank,
-                tolerance: TRUNCATION_SHARE * self.tolerance / (dim as f64).sqrt(),
+                tolerance: crate::tune("SVD", TRUNCATION_SHARE) * self.tolerance
+                    / (dim as f64).sqrt(),
             },
         }
     }

@@ -14,11 +14,11 @@ mod regression;
 mod report;
 mod target;
 
-pub use map::Dirt;
-pub use options::{DirtOptions, Ratio};
-pub use report::{BuildReport, LayerKind, LayerReport, Stop};
-pub use mixture_map::MixtureMap;
 pub(crate) use first_guess::first_samples;
+pub use map::Dirt;
+pub use mixture_map::MixtureMap;
 pub(crate) use options::check_dim;
+pub use options::{DirtOptions, Ratio};
 pub(crate) use regression::{Blend, Learner};
+pub use report::{BuildReport, LayerKind, LayerReport, Stop};
 pub(crate) use target::{Cap, Covers, Target};

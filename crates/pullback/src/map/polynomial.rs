@@ -173,7 +173,12 @@ impl PolynomialLayer {
     }
 
     #[inline(always)]
-    fn in_blocks<const N: usize>(&self, direction: Direction, points: &mut [f64], sums: &mut [f64]) {
+    fn in_blocks<const N: usize>(
+        &self,
+        direction: Direction,
+        points: &mut [f64],
+        sums: &mut [f64],
+    ) {
         let dim = self.dim();
         let mut inputs = vec![Column::<N>::ONE; dim + 1];
         for (points, sums) in points.chunks_mut(N * dim).zip(sums.chunks_mut(N)) {
@@ -258,7 +263,9 @@ mod tests {
                     (log_slope - z * z * 0.5).0[0]
                 };
                 let slope = (log_density(STEP) - log_density(-STEP)) / (2.0 * STEP);
-                assert!((slope - scored.sensitivities[role].0[0]).abs() < 1e-6 * (1.0 + slope.abs()));
+                assert!(
+                    (slope - scored.sensitivities[role].0[0]).abs() < 1e-6 * (1.0 + slope.abs())
+                );
             }
         }
     }

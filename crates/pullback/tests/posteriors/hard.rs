@@ -33,7 +33,9 @@ fn six_prior_deviations_away() {
 #[test]
 fn far_away_with_heavier_tails_than_its_laplace_fit() {
     let likelihood = |x: &[f64]| {
-        x.iter().map(|x| -(x - 5.0).abs() / 0.05 - 0.1_f64.ln() - log_normal(&[*x], &[0.0], 1.0)).sum()
+        x.iter()
+            .map(|x| -(x - 5.0).abs() / 0.05 - 0.1_f64.ln() - log_normal(&[*x], &[0.0], 1.0))
+            .sum()
     };
     check(likelihood, &standard(2), Answer::exact(&[5.0; 2], &[0.05 * 2_f64.sqrt(); 2], 0.0));
 }

@@ -37,7 +37,8 @@ fn every_draw_was_evaluated_and_every_evaluation_is_counted() {
 
 #[test]
 fn a_seed_gives_the_same_bits_on_any_number_of_threads() {
-    let run = |threads| with_threads(Some(threads), || sampled(banana, &standard(2), 1000)).unwrap();
+    let run =
+        |threads| with_threads(Some(threads), || sampled(banana, &standard(2), 1000)).unwrap();
     assert_eq!(run(1).xs(), run(3).xs());
 }
 
@@ -52,10 +53,14 @@ fn no_budget_is_overrun_and_the_result_says_so() {
     for budget in [64, 65, 200, 777, 2000, 3001, 6000] {
         let options = SampleOptions { ess: 10_000, max_evaluations: Some(budget), ..seeded() };
         let result = sample(&banana, standard(2), &options, &Silent).unwrap();
-        assert_eq!((result.evaluations(), result.stopped_by()), (budget, StoppedBy::MaxEvaluations));
+        assert_eq!(
+            (result.evaluations(), result.stopped_by()),
+            (budget, StoppedBy::MaxEvaluations)
+        );
         assert!(!result.converged() && result.warnings()[0].contains("max_evaluations"));
 
-        let options = DirtOptions { max_evaluations: Some(budget), seed: Some(1), ..Default::default() };
+        let options =
+            DirtOptions { max_evaluations: Some(budget), seed: Some(1), ..Default::default() };
         let potential = |x: &[f64]| 0.5 * (x[0] * x[0] + x[1] * x[1]) - 100.0 * banana(x);
         match Dirt::build(&potential, standard(2), &options, &Silent) {
             Ok(dirt) => assert!(dirt.report().evaluations <= budget),
@@ -106,7 +111,8 @@ fn the_map_draws_from_the_density_that_it_reports() {
     let (densities, draws) = (map.eval_pdf(&grid).unwrap(), map.random(count, 1).unwrap());
     for corner in [[5.0, 5.0], [0.0, 5.0], [0.5, 0.0], [-1.5, 2.0], [1.0, -1.5]] {
         let inside = |x: &[f64]| f64::from(x[0] < corner[0] && x[1] < corner[1]);
-        let mass: f64 = grid.chunks(2).zip(&densities).map(|(x, p)| inside(x) * p * step * step).sum();
+        let mass: f64 =
+            grid.chunks(2).zip(&densities).map(|(x, p)| inside(x) * p * step * step).sum();
         let share = draws.chunks(2).map(inside).sum::<f64>() / count as f64;
         let error = (share * (1.0 - share) / count as f64).sqrt();
         assert!((mass - share).abs() < Z_LIMIT * error + 2e-4, "{mass} against {share}");

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use pullback::distribution::{Law, Prior};
 use pullback::estimate::Draws;
 use pullback::{
-    Dirt, DirtOptions, MCMCResult, PcnOptions, SampleEstimator, SampleOptions, SampleResult, Silent,
-    run_irt_pcn, sample,
+    Dirt, DirtOptions, MCMCResult, PcnOptions, SampleEstimator, SampleOptions, SampleResult,
+    Silent, run_irt_pcn, sample,
 };
 
 /// A standard normal deviate exceeds this in size with probability 7e-6.
@@ -69,7 +69,8 @@ impl<'a> Answer<'a> {
             }
         }
         if let Some(exact) = self.log_evidence {
-            let (found, error) = (result.log_evidence().unwrap(), result.log_evidence_error().unwrap());
+            let (found, error) =
+                (result.log_evidence().unwrap(), result.log_evidence_error().unwrap());
             let allowed = Z_LIMIT * error.hypot(0.3 * self.error) + 1e-9 * (1.0 + exact.abs());
             assert!((found - exact).abs() < allowed, "log evidence {found} ± {error}, not {exact}");
         }

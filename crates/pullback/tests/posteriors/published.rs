@@ -39,7 +39,9 @@ fn predator_prey() {
 
 #[test]
 fn lorenz96() {
-    check(pullback_problems::lorenz96(), 0.70);
+    // Its DIRT takes too long for a test; the benchmark of evaluations covers it.
+    let problem = pullback_problems::lorenz96();
+    answer(&problem).check(&sampled(problem.log_likelihood, &problem.prior, 2000));
 }
 
 #[test]

@@ -149,7 +149,10 @@ impl Blend {
     /// weights of a bounded likelihood.
     pub fn guarded(&self) -> Self {
         let unit = (self.dim as f64).sqrt().recip();
-        let wider = [(crate::tune("W1", 0.1), 1.0 + crate::tune("F1", 1.2) * unit), (crate::tune("W2", 0.01), 1.0 + crate::tune("F2", 4.0) * unit)];
+        let wider = [
+            (crate::tune("W1", 0.1), 1.0 + crate::tune("F1", 1.2) * unit),
+            (crate::tune("W2", 0.01), 1.0 + crate::tune("F2", 4.0) * unit),
+        ];
         self.proposal(&wider, 0.005, 0.02)
     }
 
@@ -201,7 +204,8 @@ impl Blend {
             }
             for component in &self.components {
                 let (zs, log_heights) = component.inverse(us)?;
-                for ((sum, z), height) in sums.iter_mut().zip(zs.chunks_exact(dim)).zip(log_heights) {
+                for ((sum, z), height) in sums.iter_mut().zip(zs.chunks_exact(dim)).zip(log_heights)
+                {
                     *sum = self.log_profile(z).fold(*sum, |sum, fall| log_add(sum, height + fall));
                 }
             }

@@ -15,7 +15,8 @@ use crate::tune;
 pub fn moments(us: &[f64], weights: &[f64], like: Option<&Component>) -> Option<Mode> {
     let (dim, total) = (us.len() / weights.len(), weights.iter().sum::<f64>());
     let kept: Vec<usize> = (0..weights.len()).filter(|&i| weights[i] > 1e-8 * total).collect();
-    let mean_of = |j: usize| kept.iter().map(|&i| weights[i] * us[i * dim + j]).sum::<f64>() / total;
+    let mean_of =
+        |j: usize| kept.iter().map(|&i| weights[i] * us[i * dim + j]).sum::<f64>() / total;
     let mean: Vec<f64> = (0..dim).map(mean_of).collect();
     let centred = Mat::from_fn(kept.len(), dim, |row, j| {
         (weights[kept[row]] / total).sqrt() * (us[kept[row] * dim + j] - mean[j])
@@ -26,10 +27,14 @@ pub fn moments(us: &[f64], weights: &[f64], like: Option<&Component>) -> Option<
     if let Some(like) = like {
         let known = like.affine.covariance().ok()?;
         // Its shape is borrowed, but no more of its size than the points suggest.
-        let whitened = like.whiten(&kept.iter().flat_map(|i| &us[i * dim..][..dim]).copied().collect::<Vec<_>>()).ok()?;
+        let whitened = like
+            .whiten(&kept.iter().flat_map(|i| &us[i * dim..][..dim]).copied().collect::<Vec<_>>())
+            .ok()?;
         let centre = like.whiten(&mean).ok()?;
         let spread: f64 = (whitened.chunks_exact(dim).zip(&kept))
-            .map(|(r, &i)| weights[i] * r.iter().zip(&centre).map(|(r, c)| (r - c).powi(2)).sum::<f64>())
+            .map(|(r, &i)| {
+                weights[i] * r.iter().zip(&centre).map(|(r, c)| (r - c).powi(2)).sum::<f64>()
+            })
             .sum();
         let size = (spread / (total * dim as f64) + 1.0 / effective).min(1.0);
         covariance *= 1.0 - doubt;
@@ -38,7 +43,8 @@ pub fn moments(us: &[f64], weights: &[f64], like: Option<&Component>) -> Option<
         }
     }
     let precision = covariance.llt(Side::Lower).ok()?.inverse();
-    let symmetric = |at: usize| 0.5 * (precision[(at / dim, at % dim)] + precision[(at % dim, at / dim)]);
+    let symmetric =
+        |at: usize| 0.5 * (precision[(at / dim, at % dim)] + precision[(at % dim, at / dim)]);
     Mode::of_gaussian(mean, (0..dim * dim).map(symmetric).collect(), total.ln()).ok()
 }
 
@@ -76,12 +82,16 @@ pub fn patch(
     let mut weights = vec![0.0; archive.len()];
     for _ in 0..2 {
         let rs = patch.whiten(us)?;
-        let distance = |i: usize| (0..dim).map(|j| (rs[i * dim + j] - rs[seed * dim + j]).powi(2)).sum();
-        let high = (0..archive.len()).filter(|&i| targets[i] > targets[seed] - 2.0 - 0.5 * dim as f64);
+        let distance =
+            |i: usize| (0..dim).map(|j| (rs[i * dim + j] - rs[seed * dim + j]).powi(2)).sum();
+        let high =
+            (0..archive.len()).filter(|&i| targets[i] > targets[seed] - 2.0 - 0.5 * dim as f64);
         let mut near: Vec<(f64, usize)> = high.map(|i| (distance(i), i)).collect();
         near.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
         weights.fill(0.0);
-        near.iter().take(tune("NEAR", 6.0) as usize * (dim + 1)).for_each(|&(_, i)| weights[i] = 1.0);
+        near.iter()
+            .take(tune("NEAR", 6.0) as usize * (dim + 1))
+            .for_each(|&(_, i)| weights[i] = 1.0);
         let Some(local) = cluster(us, &weights, Some(&patch)) else { return Ok(None) };
         patch = local;
     }

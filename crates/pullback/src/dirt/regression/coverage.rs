@@ -23,7 +23,13 @@ pub struct Coverage {
 }
 
 impl Coverage {
-    pub fn new(archive: &Archive, targets: &[f64], fitted: &[f64], fit: &Blend, least_noise: f64) -> Self {
+    pub fn new(
+        archive: &Archive,
+        targets: &[f64],
+        fitted: &[f64],
+        fit: &Blend,
+        least_noise: f64,
+    ) -> Self {
         let target = archive.shares(targets);
         // Truncated as by Ionides (2008), "Truncated importance sampling".
         let cap = (archive.len() as f64).sqrt().recip() * tune("MCAP", 0.5);
@@ -32,14 +38,19 @@ impl Coverage {
         let effective = total * total / capped().map(|share| share * share).sum::<f64>();
         let dispersion = 8.0 * target.hellinger(&archive.shares(fitted)).powi(2);
         let plenty = (effective / (tune("PLENTY", 5.0) * fit.term_count() as f64)).min(1.0);
-        let weight = (plenty * tune("PL2", 2.0)).min(1.0).powf(tune("PLP", 1.0)) * tune("MASS", 1.0) * effective / (total * dispersion.clamp(least_noise.powi(2), 1.0));
+        let weight = (plenty * tune("PL2", 2.0)).min(1.0).powf(tune("PLP", 1.0))
+            * tune("MASS", 1.0)
+            * effective
+            / (total * dispersion.clamp(least_noise.powi(2), 1.0));
         let log_volume = |(share, coverage): (&f64, &f64)| {
             (weight * (cap / share).min(1.0)).ln() - coverage - target.log_mass
         };
         Self {
             log_volumes: target.values.iter().zip(&archive.log_coverage).map(log_volume).collect(),
             fade: (1.0 + plenty * plenty * dispersion * tune("FADE", 20.0)).sqrt().recip(),
-            exact: (dispersion / (dispersion + tune("EXACT", 1.0))).powi(2).min(tune("EXACTMAX", 1.0)),
+            exact: (dispersion / (dispersion + tune("EXACT", 1.0)))
+                .powi(2)
+                .min(tune("EXACTMAX", 1.0)),
             log_unit: (weight * total).ln() - target.log_mass,
             log_ceiling: (weight * cap).ln() + 1.0,
         }
@@ -48,7 +59,14 @@ impl Coverage {
     /// The loss at each point, minus its slope in m, and its curvature. `gap` is the compressed
     /// y − m, whose slope is 1/`damping`.
     #[inline(always)]
-    pub fn at(&self, log_volumes: Values, targets: Values, fitted: Values, gap: Values, damping: Values) -> [Values; 3] {
+    pub fn at(
+        &self,
+        log_volumes: Values,
+        targets: Values,
+        fitted: Values,
+        gap: Values,
+        damping: Values,
+    ) -> [Values; 3] {
         let wanted = (targets + log_volumes).clamp(-200.0, self.log_ceiling).exp();
         let level = fitted + log_volumes;
         let given = level.clamp(-200.0, self.log_ceiling).exp() * (1.0 - self.exact);
@@ -57,7 +75,8 @@ impl Coverage {
         [
             wanted * (gap - 1.0) + given * (beyond + 1.0),
             wanted / damping - given,
-            given / (beyond + 1.0) + (short / (gap.map(f64::abs) + 2.0) + wanted * self.exact) / (damping * damping),
+            given / (beyond + 1.0)
+                + (short / (gap.map(f64::abs) + 2.0) + wanted * self.exact) / (damping * damping),
         ]
     }
 

@@ -91,17 +91,28 @@ impl Data {
         let coverage = Coverage::new(archive, &targets, &fitted, fit, LEAST_NOISE);
         let is_cliff = |i: usize| targets[i] < fitted[i] - 1e6;
 
-        let us: Vec<f64> = kept.iter().flat_map(|i| &archive.us[i * dim..][..dim]).copied().collect();
+        let us: Vec<f64> =
+            kept.iter().flat_map(|i| &archive.us[i * dim..][..dim]).copied().collect();
         let column = |group: &[usize], value: &dyn Fn(usize) -> f64| {
             Values::from_fn(|at| group.get(at).map_or(0.0, |&i| value(i)))
         };
         let mut blocks: Vec<Block> = (kept.chunks(WIDTH))
             .map(|group| Block {
                 // So far below, it no longer matters how far.
-                targets: column(group, &|i| targets[i].max(fitted[i] - 50.0 * noise.max(1.0) / trusts[i])),
-                trust: column(group, &|i| if is_cliff(i) { 0.0 } else { coverage.fade * trusts[i] }),
-                horizons: Values::from_fn(|at| group.get(at).map_or(1.0, |&i| tune("HORIZON", 6.0) * noise.max(1.0) / trusts[i])),
-                log_volumes: Values::from_fn(|at| group.get(at).map_or(-1e30, |&i| coverage.log_volumes[i])),
+                targets: column(group, &|i| {
+                    targets[i].max(fitted[i] - 50.0 * noise.max(1.0) / trusts[i])
+                }),
+                trust: column(group, &|i| {
+                    if is_cliff(i) { 0.0 } else { coverage.fade * trusts[i] }
+                }),
+                horizons: Values::from_fn(|at| {
+                    group
+                        .get(at)
+                        .map_or(1.0, |&i| tune("HORIZON", 6.0) * noise.max(1.0) / trusts[i])
+                }),
+                log_volumes: Values::from_fn(|at| {
+                    group.get(at).map_or(-1e30, |&i| coverage.log_volumes[i])
+                }),
                 whitened: Vec::new(),
             })
             .collect();
@@ -163,7 +174,8 @@ impl Data {
         let bend = error.map(|error| if error < 0.0 { self.bends.0 } else { self.bends.1 });
         let excess = ((error / bend) * (error / bend) + 1.0).map(f64::sqrt);
 
-        let [loss, pull, curvature] = self.coverage.at(block.log_volumes, block.targets, fitted, gap, damping);
+        let [loss, pull, curvature] =
+            self.coverage.at(block.log_volumes, block.targets, fitted, gap, damping);
         let root_weight = (scale * scale / (excess * damping * damping) + curvature).map(f64::sqrt);
         Misfit {
             loss: (bend * bend * (excess - 1.0) + loss).sum(),
@@ -186,13 +198,16 @@ impl View {
 
 fn trusts(archive: &Archive, targets: &[f64], fitted: &[f64]) -> Vec<f64> {
     let typical = archive.shares(targets).log_mass - (archive.len() as f64).ln();
-    let depth = |i: usize, value: f64| (typical + archive.log_coverage[i] - value - tune("SLACK", 0.0)).max(0.0);
+    let depth = |i: usize, value: f64| {
+        (typical + archive.log_coverage[i] - value - tune("SLACK", 0.0)).max(0.0)
+    };
     // While the proposals are poor, few points lie near the top, and trust must reach further down.
     let mut depths: Vec<f64> = (0..archive.len()).map(|i| depth(i, targets[i])).collect();
     depths.retain(|depth| *depth < 1e4);
     depths.sort_unstable_by(f64::total_cmp);
     let quantile = depths.get((depths.len() as f64 * tune("QUANT", 0.25)) as usize);
     let reach = quantile.copied().unwrap_or(0.0).max(tune("REACH", 6.0));
-    let trust = |i| 1.0 / (1.0 + (depth(i, targets[i].max(fitted[i] - tune("OVER", 3.0))) / reach).powi(2));
+    let trust =
+        |i| 1.0 / (1.0 + (depth(i, targets[i].max(fitted[i] - tune("OVER", 3.0))) / reach).powi(2));
     (0..archive.len()).map(trust).collect()
 }

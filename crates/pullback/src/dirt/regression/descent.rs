@@ -26,7 +26,10 @@ pub fn refit(
     for pass in 0..passes {
         let data = Data::new(archive, fit)?;
         noise = data.noise;
-        let room = ((data.size / tune("PERTERM", 3.0)) as usize).min(MOST_TERMS.min(100 + fit.dim * (tune("MOST", 60.0) as usize + 6 * fit.components.len())));
+        let room = ((data.size / tune("PERTERM", 3.0)) as usize).min(
+            MOST_TERMS
+                .min(100 + fit.dim * (tune("MOST", 60.0) as usize + 6 * fit.components.len())),
+        );
         let room = room.saturating_sub(fit.term_count());
         let (mut slots, mut values): (Vec<Slot>, Vec<f64>) =
             coefficients(fit).map(|(slot, value)| (slot, *value)).unzip();
@@ -50,7 +53,12 @@ pub fn refit(
         let Some(curvature) = Curvature::new(kept.len(), lower) else { break };
         let after = minimise(&data, &mut trial, &curvature, monitor)?;
         if tune("DEBUG", 0.0) > 1.0 {
-            eprintln!("      pass {pass} noise {noise:.3} size {:.0} terms {own} cand {} -> {} loss {before:.0} -> {after:.0}", data.size, slots.len() - own, kept.len());
+            eprintln!(
+                "      pass {pass} noise {noise:.3} size {:.0} terms {own} cand {} -> {} loss {before:.0} -> {after:.0}",
+                data.size,
+                slots.len() - own,
+                kept.len()
+            );
         }
         // A dropped term may cost a little.
         if after > before + 2.0 * own.saturating_sub(kept.len()) as f64 + 0.02 * before {
@@ -76,9 +84,14 @@ pub struct Curvature {
 impl Curvature {
     pub fn new(size: usize, entry: impl Fn(usize, usize) -> f64) -> Option<Self> {
         let scales = Col::from_fn(size, |i| entry(i, i).sqrt().recip());
-        let mut matrix = Mat::from_fn(size, size, |i, j| {
-            if i > j { entry(i, j) * scales[i] * scales[j] } else { 0.0 }
-        });
+        let mut matrix =
+            Mat::from_fn(
+                size,
+                size,
+                |i, j| {
+                    if i > j { entry(i, j) * scales[i] * scales[j] } else { 0.0 }
+                },
+            );
         let factor = [tune("DAMP", 1e-5), 1e-3, 1e-1].into_iter().find_map(|damping| {
             matrix.diagonal_mut().fill(1.0 + damping);
             matrix.llt(Side::Lower).ok()

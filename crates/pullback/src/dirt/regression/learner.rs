@@ -56,10 +56,19 @@ impl Learner {
     }
 
     /// Gives the fit a component for each mode: its Laplace approximation.
-    pub fn find_modes(&mut self, effort: f64, target: &mut Target, stream: &mut Stream) -> Result<()> {
+    pub fn find_modes(
+        &mut self,
+        effort: f64,
+        target: &mut Target,
+        stream: &mut Stream,
+    ) -> Result<()> {
         let known = (&self.archive.us[..], &self.archive.log_targets(1.0)[..]);
-        let outcome =
-            self.search.explore(&mut |us, values| target.log_densities(us, values), known, effort, stream);
+        let outcome = self.search.explore(
+            &mut |us, values| target.log_densities(us, values),
+            known,
+            effort,
+            stream,
+        );
         self.fruitless = 0;
         self.adopt_modes()?;
         let (found, evaluations) = (self.adopted.len(), target.tally().evaluations);
@@ -77,7 +86,13 @@ impl Learner {
         Ok(())
     }
 
-    fn sample(&mut self, source: &Blend, count: usize, target: &mut Target, stream: &mut Stream) -> Result<()> {
+    fn sample(
+        &mut self,
+        source: &Blend,
+        count: usize,
+        target: &mut Target,
+        stream: &mut Stream,
+    ) -> Result<()> {
         let us = source.draw(count, stream)?;
         let values = target.log_likelihoods(&us)?;
         self.archive.add(source.clone(), &us, &values)
@@ -126,7 +141,8 @@ impl Learner {
                 .max(((grown + 500) as f64 * tune("GROW", 0.25)) as usize)
                 .max(50 * self.fit.components.len());
             let wider = [(0.4, 1.0 + unit), (0.1, 1.0 + 2.5 * unit)];
-            let source = self.fit.proposal(if self.rounds.is_empty() { &[] } else { &wider }, 0.0, 0.3);
+            let source =
+                self.fit.proposal(if self.rounds.is_empty() { &[] } else { &wider }, 0.0, 0.3);
             let us = source.draw(count, stream)?;
             let values = target.log_likelihoods(&us)?;
             self.learn(source, &us, &values, wanted, target)?;
@@ -166,10 +182,12 @@ impl Learner {
         let heavy: Vec<usize> = (0..targets.len()).filter(is_heavy).collect();
         if self.rounds.len() > 2 && !heavy.is_empty() && self.fruitless < FRUITLESS_CLIMBS {
             let dim = self.fit.dim;
-            let points: Vec<f64> = heavy.iter().flat_map(|i| &us[i * dim..][..dim]).copied().collect();
+            let points: Vec<f64> =
+                heavy.iter().flat_map(|i| &us[i * dim..][..dim]).copied().collect();
             let values: Vec<f64> = heavy.iter().map(|&i| targets[i]).collect();
             let mut log_density = |us: &[f64], values: &mut [f64]| target.log_densities(us, values);
-            self.fruitless += usize::from(!self.search.climb_from(&mut log_density, (&points, &values))?);
+            self.fruitless +=
+                usize::from(!self.search.climb_from(&mut log_density, (&points, &values))?);
             self.adopt_modes()?;
         }
 
@@ -185,7 +203,16 @@ impl Learner {
         let floor = self.fit.log_mass() - 14.0;
         self.fit.components.retain(|one| one.log_weight > floor);
         if tune("DEBUG", 0.0) > 0.0 {
-            eprintln!("  round {} evals {} H {hellinger:.3} excess {excess:.3} -> noise {noise:.3} K {} terms {} mass {:.2} vs {:.2} {:.2?}", self.rounds.len(), target.tally().evaluations, self.fit.components.len(), self.fit.term_count(), self.fit.log_mass(), self.archive.shares(&self.archive.log_targets(1.0)).log_mass, clock.elapsed());
+            eprintln!(
+                "  round {} evals {} H {hellinger:.3} excess {excess:.3} -> noise {noise:.3} K {} terms {} mass {:.2} vs {:.2} {:.2?}",
+                self.rounds.len(),
+                target.tally().evaluations,
+                self.fit.components.len(),
+                self.fit.term_count(),
+                self.fit.log_mass(),
+                self.archive.shares(&self.archive.log_targets(1.0)).log_mass,
+                clock.elapsed()
+            );
         }
         monitor.report(&Progress::Round {
             number: self.rounds.len(),
@@ -213,6 +240,7 @@ impl Learner {
             let rounds = self.rounds.iter().filter(|round| round.size <= most);
             rounds.map(|round| round.hellinger).fold(f64::INFINITY, f64::min)
         };
-        size as f64 > patience && best(size) > 0.85 * best(size / 3) || size as f64 > tune("CAP", 4e4).max(patience)
+        size as f64 > patience && best(size) > 0.85 * best(size / 3)
+            || size as f64 > tune("CAP", 4e4).max(patience)
     }
 }

@@ -58,7 +58,10 @@ pub fn mend(
     refit(&mut trial, archive, 2, monitor)?;
     let after: f64 = shortfalls(&trial, archive)?.iter().sum();
     if tune("DEBUG", 0.0) > 0.0 {
-        eprintln!("    patch {before:.4} -> {after:.4} (low {at_stake:.4}) K {}", trial.components.len());
+        eprintln!(
+            "    patch {before:.4} -> {after:.4} (low {at_stake:.4}) K {}",
+            trial.components.len()
+        );
     }
     let pays = before - after > tune("PATCHGAIN", 0.3) * at_stake;
     if pays {

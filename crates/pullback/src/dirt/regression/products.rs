@@ -196,7 +196,9 @@ fn linearise(data: &Data, block: &Block, fit: &Blend, views: &mut [View]) -> Mis
 fn column(views: &[View], slot: &Slot) -> Values {
     let view = &views[slot.component];
     match slot.term {
-        Some((j, role, monomial)) => view.sensitivities[j][role as usize] * monomial.at(&view.inputs),
+        Some((j, role, monomial)) => {
+            view.sensitivities[j][role as usize] * monomial.at(&view.inputs)
+        }
         None => view.share,
     }
 }

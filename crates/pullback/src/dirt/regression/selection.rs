@@ -19,7 +19,9 @@ fn degree_limit(role: Role) -> usize {
 
 /// The precision of a coefficient's Gaussian prior.
 pub fn ridge(slot: &Slot) -> f64 {
-    slot.term.map_or(1e-6, |(_, role, _)| [tune("RIDGE", 1.0), tune("RIDGES", 4.0), 30.0, 30.0][role as usize])
+    slot.term.map_or(1e-6, |(_, role, _)| {
+        [tune("RIDGE", 1.0), tune("RIDGES", 4.0), 30.0, 30.0][role as usize]
+    })
 }
 
 /// The most promising products of a term or a variable with one more variable.
@@ -92,7 +94,11 @@ pub fn select(
 
     // Dropping a term costs its squared t statistic, read from the inverse matrix.
     let mut inverse_root = Mat::zeros(own, own);
-    faer::linalg::triangular_inverse::invert_lower_triangular(inverse_root.as_mut(), lower, faer::Par::Seq);
+    faer::linalg::triangular_inverse::invert_lower_triangular(
+        inverse_root.as_mut(),
+        lower,
+        faer::Par::Seq,
+    );
     let optimum = |i: usize| values[i] / scales[i] + inverse_root.col(i).transpose() * &explained;
     let exit = tune("EXIT", 3.0);
     let weak: Vec<usize> = (0..own)
@@ -123,7 +129,8 @@ fn greedy(
     let (mut factor, mut pivots) = (Mat::<f64>::zeros(size, most.min(size)), Vec::new());
     for step in 0..most.min(size) {
         let open = (0..size).filter(|&i| diagonal[i] > 0.0);
-        let merits = open.filter_map(|i| Some((merit(right[i].powi(2) / diagonal[i], diagonal[i])?, i)));
+        let merits =
+            open.filter_map(|i| Some((merit(right[i].powi(2) / diagonal[i], diagonal[i])?, i)));
         let best = merits.filter(|pair| pair.0 > 0.0).max_by(|a, b| a.0.total_cmp(&b.0));
         let Some((_, pivot)) = best else { break };
         let (done, root) = (factor.subcols(0, step), diagonal[pivot].sqrt());
@@ -141,7 +148,12 @@ fn greedy(
 }
 
 /// Gives `fit` the terms in the `kept` slots, and returns these in the order of its coefficients.
-pub fn install(fit: &mut Blend, mut kept: Vec<usize>, slots: &[Slot], values: &[f64]) -> Vec<usize> {
+pub fn install(
+    fit: &mut Blend,
+    mut kept: Vec<usize>,
+    slots: &[Slot],
+    values: &[f64],
+) -> Vec<usize> {
     kept.sort_unstable_by_key(|&i| slots[i]);
     for component in &mut fit.components {
         component.bend.0.iter_mut().for_each(|conditional| conditional.terms.clear());

@@ -25,7 +25,13 @@ pub struct SampleOptions {
 
 impl Default for SampleOptions {
     fn default() -> Self {
-        Self { ess: 1000, max_evaluations: None, max_time: None, on_error: OnError::Raise, seed: None }
+        Self {
+            ess: 1000,
+            max_evaluations: None,
+            max_time: None,
+            on_error: OnError::Raise,
+            seed: None,
+        }
     }
 }
 

@@ -52,7 +52,11 @@ impl<'a> Sampler<'a> {
         let evaluator = Evaluator::new(log_likelihood, Returns::LogDensity, options.on_error);
         let mut target = Target::new(evaluator, Covers::Likelihood, prior.clone(), monitor);
         target.budget = options.budget() / 2;
-        let samples = first_samples(&mut target, LEAST_BATCH.min(options.budget() as usize / 2), &mut stream)?;
+        let samples = first_samples(
+            &mut target,
+            LEAST_BATCH.min(options.budget() as usize / 2),
+            &mut stream,
+        )?;
         Ok(Self {
             options,
             wanted: options.ess.max(LEAST_ESS) as f64,
@@ -76,8 +80,11 @@ impl<'a> Sampler<'a> {
                 return self.result(stop);
             }
             self.candidates = Candidates::default();
-            let (us, values) = (std::mem::take(&mut self.us), std::mem::take(&mut self.log_likelihoods));
-            self.build(|this| this.learner.learn(proposal, &us, &values, this.wanted, &mut this.target))?;
+            let (us, values) =
+                (std::mem::take(&mut self.us), std::mem::take(&mut self.log_likelihoods));
+            self.build(|this| {
+                this.learner.learn(proposal, &us, &values, this.wanted, &mut this.target)
+            })?;
         }
         unreachable!("the last attempt cannot restart")
     }
@@ -125,14 +132,22 @@ impl<'a> Sampler<'a> {
             let needed = count * self.wanted / ess;
             let is_heavy = chains.weights().and_then(tail_doubt).is_some();
             if tune("DEBUG", 0.0) > 0.0 {
-                eprintln!("  drawn {count} ess {ess:.0} {:.2?} mended {:.0}", chains.weights(), self.mended_cost());
+                eprintln!(
+                    "  drawn {count} ess {ess:.0} {:.2?} mended {:.0}",
+                    chains.weights(),
+                    self.mended_cost()
+                );
             }
             let left = self.options.budget() - self.target.tally().evaluations;
             let (rest, afresh) = (needed - count, self.mended_cost());
             // The largest weight w adds 19 w² to the variance of a 5% tail that it falls in.
             let largest = chains.weights().map_or(1.0, |weights| weights.largest_over_mean);
-            let burdened = 0.5 * (afresh + (afresh * afresh + 76.0 * self.wanted * largest * largest).sqrt());
-            if may_restart && (is_heavy || burdened.min(needed) - count > 1.3 * afresh) && left as f64 > 3.0 * afresh {
+            let burdened =
+                0.5 * (afresh + (afresh * afresh + 76.0 * self.wanted * largest * largest).sqrt());
+            if may_restart
+                && (is_heavy || burdened.min(needed) - count > 1.3 * afresh)
+                && left as f64 > 3.0 * afresh
+            {
                 return Ok(None);
             }
             let done = (ess as usize).min(self.wanted as usize);
@@ -162,9 +177,11 @@ impl<'a> Sampler<'a> {
     fn extend(&mut self, proposal: &Blend, goal: usize) -> Result<()> {
         while self.candidates.len() < goal {
             let missing = goal - self.candidates.len();
-            let largest = if self.target.deadline.is_some() { 2 * LEAST_BATCH - 1 } else { LARGEST_BATCH };
+            let largest =
+                if self.target.deadline.is_some() { 2 * LEAST_BATCH - 1 } else { LARGEST_BATCH };
             let left = self.target.budget - self.target.tally().evaluations.min(self.target.budget);
-            let count = (missing / missing.div_ceil(largest)).max(LEAST_BATCH).min(left.max(1) as usize);
+            let count =
+                (missing / missing.div_ceil(largest)).max(LEAST_BATCH).min(left.max(1) as usize);
             if self.candidates.len() == 0 {
                 // Without one batch there would be nothing to return.
                 let deadline = self.target.deadline.take();
@@ -196,7 +213,11 @@ impl<'a> Sampler<'a> {
     fn chains(&self, stopped_by: StoppedBy) -> Result<MCMCResult> {
         let (names, tally) = (self.prior.names(), self.target.tally().clone());
         let offset = stream(self.seed, Purpose::Acceptance, 0).random();
-        self.candidates.repeated(CHAINS, offset, Provenance { names, tally, seed: self.seed, stopped_by })
+        self.candidates.repeated(
+            CHAINS,
+            offset,
+            Provenance { names, tally, seed: self.seed, stopped_by },
+        )
     }
 
     fn result(&self, stop: StoppedBy) -> Result<SampleResult> {
