@@ -46,7 +46,7 @@ pub fn find_modes(
     stream: &mut Stream,
 ) -> Result<Vec<Mode>> {
     let mut search = ModeSearch::new(dim)?;
-    search.explore(log_density, known, 4.0, stream)?;
+    search.explore(log_density, known, 2.0, stream)?;
     Ok(search.modes())
 }
 

@@ -106,7 +106,7 @@ impl<'a> Builder<'a> {
         let outcome = learner.improve(DRAWS_IN_MIND, &mut self.target, &mut self.stream);
         self.target.budget = budget;
         self.target.cap_behind(outcome)?;
-        if learner.hellinger() > FAR {
+        if learner.fit.error > FAR {
             return Ok(None);
         }
         let (layers, report) =
@@ -116,7 +116,7 @@ impl<'a> Builder<'a> {
         }
         self.settle(layers, report.layers)?;
         // Trains that could not follow the mixture, at no cost, would not follow the model either.
-        let has_failed = report.stop != Stop::Tolerance && report.hellinger > learner.hellinger();
+        let has_failed = report.stop != Stop::Tolerance && report.hellinger > learner.fit.error;
         Ok(if self.hellinger <= self.tolerance {
             Some(Stop::Tolerance)
         } else {

@@ -94,7 +94,7 @@ impl Task<'_> {
             let fit;
             (fit, probes) = self.judge(
                 target,
-                TrainLayer::new(train, effort.defensive),
+                TrainLayer::new(train, effort.defensive.max(crate::tune("TAUF", 0.0) * best.as_ref().map_or(effort.tolerance, |best| best.own_error).powi(2)).min(0.2)),
                 draws,
                 effort,
                 stream,

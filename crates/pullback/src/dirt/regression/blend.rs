@@ -108,11 +108,13 @@ pub struct Blend {
     /// Each component's shares, and the factor on z that goes with each.
     pub widths: Vec<(f64, f64)>,
     pub prior_share: f64,
+    /// The Hellinger distance of a fit from its target, as last measured on fresh draws.
+    pub error: f64,
 }
 
 impl Blend {
     pub fn new(dim: usize, components: Vec<Component>) -> Self {
-        Self { dim, components, widths: vec![(1.0, 1.0)], prior_share: 0.0 }
+        Self { dim, components, widths: vec![(1.0, 1.0)], prior_share: 0.0, error: 1.0 }
     }
 
     /// N(0, I).
@@ -142,7 +144,7 @@ impl Blend {
         }
         let mut widths = vec![(1.0 - wider.iter().map(|width| width.0).sum::<f64>(), 1.0)];
         widths.extend(wider);
-        Self { dim: self.dim, components, widths, prior_share }
+        Self { dim: self.dim, components, widths, prior_share, error: self.error }
     }
 
     /// The proposal to sample by. Wider copies guard the tails, and a share of the prior bounds the
@@ -150,7 +152,7 @@ impl Blend {
     pub fn guarded(&self) -> Self {
         let unit = (self.dim as f64).sqrt().recip();
         let wider = [
-            (crate::tune("W1", 0.1), 1.0 + crate::tune("F1", 1.2) * unit),
+            ((crate::tune("W1", 2.0) * self.error).clamp(crate::tune("W1MIN", 0.04), crate::tune("W1MAX", 0.15)), 1.0 + crate::tune("F1", 1.2) * unit),
             (crate::tune("W2", 0.01), 1.0 + crate::tune("F2", 4.0) * unit),
         ];
         self.proposal(&wider, 0.005, 0.02)

@@ -50,11 +50,6 @@ impl Learner {
         })
     }
 
-    /// The last distance between the fit and the target that was measured on fresh draws.
-    pub fn hellinger(&self) -> f64 {
-        self.rounds.last().map_or(1.0, |round| round.hellinger)
-    }
-
     /// Gives the fit a component for each mode: its Laplace approximation.
     pub fn find_modes(
         &mut self,
@@ -174,6 +169,7 @@ impl Learner {
         };
         let hellinger = goal.hellinger(&own);
         let excess = (cost(&goal) - cost(&own)).max(2.0 * hellinger * hellinger);
+        self.fit.error = hellinger;
         self.rounds.push(Round { size: self.archive.len(), hellinger, excess });
 
         let is_heavy = |&i: &usize| {
