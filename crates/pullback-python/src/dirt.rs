@@ -101,7 +101,7 @@ impl PyDirt {
             ratio: optional("ratio", ratio, |name, value| choice(name, value, &RATIOS))?,
             tolerance: optional("tolerance", tolerance, real)?,
             defensive: optional("defensive", defensive, real)?.unwrap_or(default.defensive),
-            max_sweeps: optional("max_sweeps", max_sweeps, count)?.unwrap_or(default.max_sweeps),
+            max_sweeps: optional("max_sweeps", max_sweeps, count)?,
             max_layers: optional("max_layers", max_layers, count)?.unwrap_or(default.max_layers),
             max_evaluations: optional("max_evaluations", max_evaluations, count)?.map(|n| n as u64),
             mode_search: optional("mode_search", mode_search, flag)?,

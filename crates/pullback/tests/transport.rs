@@ -27,7 +27,7 @@ fn fixed(betas: &[f64], order: usize, num_elems: usize, rank: usize) -> DirtOpti
         betas: Some(betas.to_vec()),
         basis,
         rank: Some(rank),
-        max_sweeps: 2,
+        max_sweeps: Some(2),
         ..Default::default()
     }
 }

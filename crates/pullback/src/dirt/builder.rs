@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::bridge::{Bridge, next_beta};
-use super::distil::distil;
+use super::distil::{NEAR, distil};
 use super::first_guess::{first_samples, scouts};
 use super::layer_fit::{Effort, Task};
 use super::pool::{Pool, Samples, Shares};
@@ -22,8 +22,8 @@ const DRAWS: usize = 500;
 const DRAWS_IN_MIND: f64 = 3e4;
 /// A map further than this Hellinger distance from its aim is of little use.
 const FAR: f64 = 0.5;
-/// Beyond this distance, a train also corrects the errors of those before it.
-const ADRIFT: f64 = 0.3;
+/// The defensive share of the one repair that a target with an edge gets.
+const EDGE_DEFENCE: f64 = 0.2;
 /// Repairs end when one leaves more than this share of the distance.
 const LEAST_PROGRESS: f64 = 0.8;
 
@@ -39,11 +39,7 @@ pub fn build(
     let mut target = Target::new(evaluator, Covers::Posterior, first_guess, monitor);
     target.budget = options.max_evaluations.unwrap_or(u64::MAX);
     let mut builder = Builder::new(target, options, stream(seed, Purpose::Construction, 0))?;
-    let stop =
-        match builder.prepare().and_then(|stop| stop.map_or_else(|| builder.add_trains(), Ok)) {
-            Err(_) if builder.target.reached.is_some() => Stop::MaxEvaluations,
-            outcome => outcome?,
-        };
+    let stop = builder.run()?;
     Ok(builder.finish(stop, seed))
 }
 
@@ -54,6 +50,8 @@ pub struct Builder<'a> {
     pub tolerance: f64,
     /// Tempering is given up once the map is further than this from the bridge.
     pub hopeless: f64,
+    /// Whether to leave out repairs that cost more evaluations than they could save.
+    pub is_frugal: bool,
     pub modes: Vec<Mode>,
     trains: Vec<Layer>,
     /// The density that the trains aim at, draws from them, and their distance from it.
@@ -62,6 +60,13 @@ pub struct Builder<'a> {
     hellinger: f64,
     reports: Vec<LayerReport>,
     modes_found: usize,
+}
+
+/// Layers that follow the regression's mixture, and that mixture's distance from the target.
+struct Imitation {
+    layers: Vec<Layer>,
+    report: BuildReport,
+    fit_error: f64,
 }
 
 impl<'a> Builder<'a> {
@@ -77,6 +82,7 @@ impl<'a> Builder<'a> {
             target,
             stream,
             hopeless: 1.0,
+            is_frugal: options.tolerance.is_none(),
             modes: Vec::new(),
             trains: Vec::new(),
             bridge: Bridge::default(),
@@ -86,9 +92,40 @@ impl<'a> Builder<'a> {
         })
     }
 
-    /// Finds the modes, fits a mixture by regression, and takes the layers that imitate it.
-    /// Returns a reason to stop, if no trains are to be fitted to the model itself.
-    fn prepare(&mut self) -> Result<Option<Stop>> {
+    fn run(&mut self) -> Result<Stop> {
+        let mut imitation = None;
+        let outcome = self.imitate().and_then(|found| {
+            imitation = found;
+            let is_poor = imitation.as_ref().is_none_or(|found| found.report.hellinger > NEAR);
+            // The budget must leave room to fall back on the imitation.
+            self.target.budget -= if imitation.is_some() { DRAWS as u64 } else { 0 };
+            self.hopeless = imitation.as_ref().map_or(1.0, |found| found.report.hellinger);
+            if is_poor { self.add_trains().map(Some) } else { Ok(None) }
+        });
+        let tempered = self.unless_capped(outcome, Some(Stop::MaxEvaluations))?;
+        let is_better = self.bridge.beta == 1.0 && self.hellinger <= self.hopeless;
+        let Some(Imitation { layers, report, fit_error }) = imitation.filter(|_| !is_better) else {
+            return Ok(tempered.unwrap_or(Stop::NoProgress));
+        };
+        self.target.budget += DRAWS as u64;
+        self.settle(layers, report.layers)?;
+        // Trains that could not follow the mixture, at no cost, would not follow the model either.
+        if self.hellinger > self.tolerance
+            && report.stop != Stop::Tolerance
+            && report.hellinger > fit_error
+        {
+            return Ok(report.stop);
+        }
+        let outcome = self.add_trains();
+        self.unless_capped(outcome, Stop::MaxEvaluations)
+    }
+
+    fn unless_capped<T>(&self, outcome: Result<T>, capped: T) -> Result<T> {
+        outcome.or_else(|error| if self.target.reached.is_some() { Ok(capped) } else { Err(error) })
+    }
+
+    /// Finds the modes, fits a mixture by regression, and makes layers that imitate it.
+    fn imitate(&mut self) -> Result<Option<Imitation>> {
         let (options, dim, budget) = (self.options, self.target.dim(), self.target.budget);
         let adaptive = options.betas.is_none();
         let mut learner = Learner::new(dim, &self.samples)?;
@@ -97,39 +134,32 @@ impl<'a> Builder<'a> {
             self.modes = learner.search.modes();
             self.modes_found = self.modes.len();
         }
-        let is_first_guess =
-            self.modes.len() < 2 && distance_to_target(&self.samples) <= self.tolerance;
-        if !(adaptive && options.regression) || is_first_guess {
+        let is_prior = self.modes.len() < 2 && distance_to_target(&self.samples) <= self.tolerance;
+        if !(adaptive && options.regression) || is_prior {
             return Ok(None);
         }
         self.target.budget = budget.saturating_sub(DRAWS as u64);
         let outcome = learner.improve(DRAWS_IN_MIND, &mut self.target, &mut self.stream);
         self.target.budget = budget;
         self.target.cap_behind(outcome)?;
-        if learner.fit.error > FAR {
+        let fit_error = learner.fit.error;
+        if fit_error > FAR {
             return Ok(None);
         }
         let (layers, report) =
             distil(&learner.fit, options, self.target.monitor, &mut self.stream)?;
-        if !report.finished {
-            return Ok(None);
-        }
-        self.settle(layers, report.layers)?;
-        // Trains that could not follow the mixture, at no cost, would not follow the model either.
-        let has_failed = report.stop != Stop::Tolerance && report.hellinger > learner.fit.error;
-        Ok(if self.hellinger <= self.tolerance {
-            Some(Stop::Tolerance)
-        } else {
-            has_failed.then_some(report.stop)
-        })
+        Ok(report.finished.then_some(Imitation { layers, report, fit_error }))
     }
 
     /// Takes `layers`, which aim at the target itself, as part of the first guess.
     pub fn settle(&mut self, layers: Vec<Layer>, mut reports: Vec<LayerReport>) -> Result<()> {
         self.target.reserve(DRAWS)?;
         self.target.base.layers = layers;
+        self.trains.clear();
+        self.reports.clear();
         // In the new coordinates the target is nearly the reference.
         self.modes = vec![Mode::standard(self.target.dim())];
+        self.bridge = Bridge::default();
         self.bridge.beta = 1.0;
         self.samples = Samples::draw(&mut self.target, &[], DRAWS, &mut self.stream)?;
         self.hellinger = distance_to_target(&self.samples);
@@ -142,15 +172,12 @@ impl<'a> Builder<'a> {
 
     pub fn add_trains(&mut self) -> Result<Stop> {
         let (options, dim) = (self.options, self.target.dim());
-        let basis = options.basis.unwrap_or(Basis::lagrange_p(
-            crate::tune("ORDER", 1.0) as usize,
-            crate::tune("ELEMS", 24.0) as usize,
-        )?);
+        let (basis, max_sweeps, usual_ratio) = options.trains_in(dim)?;
         let mut cross = Cross::new(Arc::new(Grid::new(basis)), dim);
-        let effort = Effort {
+        let mut effort = Effort {
             fixed_rank: options.rank,
             max_rank: options.max_rank,
-            max_sweeps: crate::tune("SWEEPS", options.max_sweeps as f64) as usize,
+            max_sweeps,
             tolerance: self.tolerance,
             defensive: options.defensive,
         };
@@ -177,19 +204,23 @@ impl<'a> Builder<'a> {
                     self.bridge = next;
                     return Ok(Stop::Tolerance);
                 }
+                let price = cross.cost(effort.growth(0, dim)) as f64;
+                if repairing && self.is_frugal && price > 4.0 * DRAWS_IN_MIND * distance {
+                    return Ok(Stop::Cost);
+                }
                 if self.reports.len() >= options.max_layers {
                     return Ok(Stop::MaxLayers);
                 }
             }
-            let ratio = match options.ratio {
-                _ if repairing => Ratio::Exact,
-                None if self.hellinger > crate::tune("ADRIFT", ADRIFT)
-                    && options.betas.is_none() =>
-                {
-                    Ratio::Exact
+            let ratio = if repairing { Ratio::Exact } else { usual_ratio };
+            let has_edge = self.samples.log_likelihoods.contains(&f64::NEG_INFINITY);
+            if repairing && has_edge && options.betas.is_none() {
+                // A train falls to zero short of an edge, and only τ bounds the weights there.
+                if effort.defensive >= EDGE_DEFENCE {
+                    return Ok(Stop::NoProgress);
                 }
-                ratio => ratio.unwrap_or(Ratio::Approximate),
-            };
+                effort.defensive = EDGE_DEFENCE;
+            }
             let task =
                 Task { layers: &self.trains, from: &self.bridge, to: &next, ratio, pool: &pool };
             let Some(fit) = task.fit(&mut self.target, &mut cross, effort, &mut self.stream)?

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::builder::Builder;
+use super::options::FEW_VARIABLES;
 use super::regression::{Archive, Blend, Component, Order, moments, refit};
 use super::target::{Covers, Target};
 use super::{BuildReport, DirtOptions, LayerKind, LayerReport, Stop};
@@ -14,10 +15,10 @@ use crate::run::{Error, Monitor, Result, Stream};
 
 /// A polynomial layer stands in for several components only if it is within this Hellinger
 /// distance, and no more than `LOST` of the mass lies where its density is e⁴ times too low.
-const NEAR: f64 = 0.25;
+pub const NEAR: f64 = 0.25;
 const LOST: f64 = 3e-4;
-/// Up to here, trains are cheap enough to make their error negligible beside that of the mixture.
-const CHEAP_DIM: usize = 3;
+/// With more variables, cross approximation strays to where a mixture is no guide to the target.
+const MOST_TEMPERED: usize = 16;
 
 /// Layers from N(0, I) to nearly the mixture, and a report on them.
 ///
@@ -31,12 +32,16 @@ pub fn distil(
 ) -> Result<(Vec<Layer>, BuildReport)> {
     let (dim, monitor) = (fit.dim, &Quiet(monitor));
     // A map is better too wide than too narrow, and the tails of a fit are its least sure part.
-    let density = fit.proposal(&[((0.5 * fit.error).min(0.1), 1.0 + 1.2 / (dim as f64).sqrt())], 0.0, 0.0);
+    let density = fit.proposal(
+        &[((2.0 * fit.error).min(0.1), 1.0 + 1.2 / (dim as f64).sqrt())],
+        0.0,
+        0.0,
+    );
     let model = Batched(|us: &[f64], values: &mut [f64]| {
         values.copy_from_slice(&density.log_densities(us)?);
         Ok(())
     });
-    let tolerance = options.tolerance_in(dim) * if dim <= CHEAP_DIM { 0.5 } else { 1.0 };
+    let tolerance = options.tolerance_in(dim) * if dim <= FEW_VARIABLES { 0.5 } else { 1.0 };
     let single = match options.betas.is_none() && options.regression && !fit.components.is_empty() {
         true => Some(bent_gaussian(&density, tolerance, monitor, stream)?),
         false => None,
@@ -47,7 +52,7 @@ pub fn distil(
         let target =
             Target::new(evaluator, Covers::Posterior, Arc::new(Affine::standard(dim)?), monitor);
         let mut builder = Builder::new(target, options, rand::SeedableRng::from_rng(stream))?;
-        builder.tolerance = tolerance;
+        (builder.tolerance, builder.is_frugal) = (tolerance, dim > FEW_VARIABLES);
         Ok(builder)
     };
     let finish = |mut builder: Builder| -> Result<_> {
@@ -55,8 +60,9 @@ pub fn distil(
         let (map, report) = builder.finish(stop, 0);
         Ok((map.layers, report))
     };
-    let serves = |single: &Single| {
-        single.distance < NEAR && (fit.components.len() == 1 || single.lost < LOST)
+    let serves = |single: &Single| match fit.components.len() {
+        1 => single.distance < NEAR || dim > MOST_TEMPERED,
+        _ => single.distance < NEAR && single.lost < LOST,
     };
     if !single.as_ref().is_some_and(serves) {
         let mut tempered = builder(stream)?;
@@ -102,10 +108,9 @@ fn bent_gaussian(
     stream: &mut Stream,
 ) -> Result<Single> {
     let (dim, mut archive) = (density.dim, Archive::default());
-    let count = (1000 + crate::tune("DN", 100.0) as usize * dim).min(20_000);
+    let count = (1000 + 100 * dim).min(20_000);
     let mut add_draws = |archive: &mut Archive, like: &Blend, count: usize| {
-        let source =
-            like.proposal(&[(crate::tune("DW", 0.3), 1.0 + 1.2 / (dim as f64).sqrt())], 0.0, 0.3);
+        let source = like.proposal(&[(0.3, 1.0 + 1.2 / (dim as f64).sqrt())], 0.0, 0.3);
         let us = source.draw(count, stream)?;
         let mut values = density.log_densities(&us)?;
         for (value, u) in values.iter_mut().zip(us.chunks_exact(dim)) {
@@ -135,7 +140,7 @@ fn bent_gaussian(
     let mut layers = vec![Layer::Affine(single.components[0].affine.clone())];
     let mut reports = vec![report(LayerKind::Affine, distance)];
     if distance > tolerance || lost > LOST {
-        for round in 0..crate::tune("DR", 6.0) as usize {
+        for round in 0..6 {
             if round > 0 {
                 // Its own draws show where it has put mass that should not be there.
                 add_draws(&mut archive, &single, count / 2)?;
@@ -143,10 +148,7 @@ fn bent_gaussian(
             refit(&mut single, &archive, 4, monitor)?;
             let before = distance;
             (distance, lost) = judge(&archive, &single)?;
-            if crate::tune("DEBUG", 0.0) > 0.0 {
-                eprintln!("  distil {distance:.3} lost {lost:.1e}");
-            }
-            if round > 0 && distance > 0.9 * before {
+            if round > 0 && (distance > 0.9 * before || distance > NEAR) {
                 break;
             }
         }
@@ -162,10 +164,5 @@ struct Quiet<'a>(&'a dyn Monitor);
 impl Monitor for Quiet<'_> {
     fn check(&self) -> Result<()> {
         self.0.check()
-    }
-    fn report(&self, p: &crate::Progress) {
-        if crate::tune("DEBUG", 0.0) > 0.0 {
-            eprintln!("   {p}");
-        }
     }
 }

@@ -19,9 +19,9 @@ const NEAR_ENOUGH: f64 = 3.0;
 const FIRST_KICK: usize = 2;
 const KICK: usize = 3;
 /// The fewest columns of a core's block under adaptive ranks.
-const MIN_COLUMNS: usize = 4;
+const MIN_COLUMNS: usize = 10;
 /// The share of the tolerance that cutting singular values may use.
-const TRUNCATION_SHARE: f64 = 0.3;
+const TRUNCATION_SHARE: f64 = 0.1;
 
 /// What a layer is to do: lead from `layers`, which aim at `from`, on to `to`.
 pub struct Task<'a> {
@@ -94,7 +94,7 @@ impl Task<'_> {
             let fit;
             (fit, probes) = self.judge(
                 target,
-                TrainLayer::new(train, effort.defensive.max(crate::tune("TAUF", 0.0) * best.as_ref().map_or(effort.tolerance, |best| best.own_error).powi(2)).min(0.2)),
+                TrainLayer::new(train, effort.defensive),
                 draws,
                 effort,
                 stream,
@@ -183,7 +183,7 @@ impl Effort {
         32 + 16 * self.fixed_rank.unwrap_or(0)
     }
 
-    fn growth(self, sweep: usize, dim: usize) -> Growth {
+    pub fn growth(self, sweep: usize, dim: usize) -> Growth {
         let kick = if sweep == 0 { FIRST_KICK } else { KICK };
         match self.fixed_rank {
             Some(rank) => Growth {
@@ -194,10 +194,9 @@ impl Effort {
             },
             None => Growth {
                 kick,
-                min_columns: crate::tune("MINCOL", MIN_COLUMNS as f64) as usize,
+                min_columns: MIN_COLUMNS,
                 max_rank: self.max_rank,
-                tolerance: crate::tune("SVD", TRUNCATION_SHARE) * self.tolerance
-                    / (dim as f64).sqrt(),
+                tolerance: TRUNCATION_SHARE * self.tolerance / (dim as f64).sqrt(),
             },
         }
     }

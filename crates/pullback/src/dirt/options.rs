@@ -4,6 +4,8 @@ use crate::model::OnError;
 use crate::run::{Error, Result};
 use crate::tensor::Basis;
 
+/// With this few variables, trains are cheap and can follow nearly anything.
+pub const FEW_VARIABLES: usize = 3;
 const MAX_DIM: usize = 4096;
 const MAX_RANK: usize = 256;
 const MAX_LAYERS: usize = 1000;
@@ -29,14 +31,14 @@ pub struct DirtOptions {
     pub max_rank: usize,
     /// Fixed inverse temperatures, rising to 1. The map then has exactly one train layer for each.
     pub betas: Option<Vec<f64>>,
-    /// A fixed ratio. By default it is approximate while the map follows the bridge well.
+    /// A fixed ratio. By default it is exact for up to three variables, and else approximate.
     pub ratio: Option<Ratio>,
     /// The Hellinger distance to aim for.
     pub tolerance: Option<f64>,
     /// The share τ of each train layer's mass that stays on the layer's reference.
     pub defensive: f64,
-    /// The most cross sweeps for one layer.
-    pub max_sweeps: usize,
+    /// The most cross sweeps for one layer: by default 4, or 1 with more than 16 variables.
+    pub max_sweeps: Option<usize>,
     /// The most layers of an adaptive build.
     pub max_layers: usize,
     /// The most model evaluations.
@@ -62,7 +64,7 @@ impl Default for DirtOptions {
             ratio: None,
             tolerance: None,
             defensive: 1e-4,
-            max_sweeps: 4,
+            max_sweeps: None,
             max_layers: 50,
             max_evaluations: None,
             mode_search: None,
@@ -79,12 +81,24 @@ impl DirtOptions {
         self.tolerance.unwrap_or((0.015 * (dim as f64).sqrt()).min(0.3))
     }
 
+    /// The basis, the most sweeps and the ratio. The more variables, the dearer a sweep, and the
+    /// less able a train is to follow the roughness that earlier ones left.
+    pub(super) fn trains_in(&self, dim: usize) -> Result<(Basis, usize, Ratio)> {
+        let (elements, sweeps, ratio) = match dim {
+            ..=FEW_VARIABLES => (48, 4, Ratio::Exact),
+            _ if dim <= 16 => (24, 4, Ratio::Approximate),
+            _ => (16, 1, Ratio::Approximate),
+        };
+        let basis = self.basis.unwrap_or(Basis::lagrange_p(1, elements)?);
+        Ok((basis, self.max_sweeps.unwrap_or(sweeps), self.ratio.unwrap_or(ratio)))
+    }
+
     pub(super) fn check(&self, dim: usize) -> Result<()> {
         check_dim(dim)?;
         let counts = [
             ("rank", self.rank.unwrap_or(1), MAX_RANK),
             ("max_rank", self.max_rank, MAX_RANK),
-            ("max_sweeps", self.max_sweeps, MAX_SWEEPS),
+            ("max_sweeps", self.max_sweeps.unwrap_or(1), MAX_SWEEPS),
             ("max_layers", self.max_layers, MAX_LAYERS),
         ];
         for (name, count, most) in counts {

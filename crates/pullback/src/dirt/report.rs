@@ -14,6 +14,8 @@ pub enum Stop {
     Betas,
     /// Another layer no longer brought the map much closer.
     NoProgress,
+    /// Another layer would cost more evaluations than it could save. A given tolerance rules this out.
+    Cost,
     /// The cap on layers was reached.
     MaxLayers,
     /// The cap on evaluations was reached.
@@ -26,6 +28,7 @@ impl fmt::Display for Stop {
             Self::Tolerance => "the tolerance was met",
             Self::Betas => "every given beta has its layer",
             Self::NoProgress => "more layers no longer helped",
+            Self::Cost => "another layer would cost more evaluations than it saves",
             Self::MaxLayers => "max_layers was reached",
             Self::MaxEvaluations => "max_evaluations was reached",
         })

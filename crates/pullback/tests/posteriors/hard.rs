@@ -58,7 +58,9 @@ fn zero_density_or_nan_on_half_of_the_prior() {
     let (mean, sd) = ([(2.0 / PI).sqrt(), 0.0], [(1.0 - 2.0 / PI).sqrt(), 1.0]);
     for outside in [f64::NEG_INFINITY, f64::NAN] {
         let likelihood = |x: &[f64]| if x[0] > 0.0 { 0.0 } else { outside };
-        check(likelihood, &standard(2), Answer::exact(&mean, &sd, 0.5_f64.ln()));
+        let answer = Answer::exact(&mean, &sd, 0.5_f64.ln());
+        answer.check(&sampled(likelihood, &standard(2), 4000));
+        answer.check(&transported(likelihood, &standard(2), DirtOptions::default()).1);
         let warnings = sampled(likelihood, &standard(2), 400).warnings();
         assert_eq!(warnings.iter().any(|warning| warning.contains("NaN")), outside.is_nan());
     }

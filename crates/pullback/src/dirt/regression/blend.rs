@@ -152,7 +152,11 @@ impl Blend {
     pub fn guarded(&self) -> Self {
         let unit = (self.dim as f64).sqrt().recip();
         let wider = [
-            ((crate::tune("W1", 2.0) * self.error).clamp(crate::tune("W1MIN", 0.04), crate::tune("W1MAX", 0.15)), 1.0 + crate::tune("F1", 1.2) * unit),
+            (
+                (crate::tune("W1", 2.0) * self.error)
+                    .clamp(crate::tune("W1MIN", 0.04), crate::tune("W1MAX", 0.15)),
+                1.0 + crate::tune("F1", 1.2) * unit,
+            ),
             (crate::tune("W2", 0.01), 1.0 + crate::tune("F2", 4.0) * unit),
         ];
         self.proposal(&wider, 0.005, 0.02)
