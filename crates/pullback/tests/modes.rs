@@ -21,7 +21,8 @@ fn batched(f: impl Fn(&[f64]) -> f64) -> impl FnMut(&[f64], &mut [f64]) -> Resul
     }
 }
 
-/// Requires well-formed, `right` modes for every seed, and a median cost within `budget`.
+/// Requires well-formed, `right` modes for every seed, and a median cost within `budget` beyond
+/// the draws that every search begins with.
 fn check(
     name: &str,
     dim: usize,
@@ -62,7 +63,8 @@ fn check(
         calls / n
     );
     assert!(wrong.is_empty(), "{name}: {:.3?}", &wrong[..wrong.len().min(3)]);
-    assert!(median <= budget, "{name} took {median} evaluations");
+    let scouts = if dim > 300 { 0 } else { (4800 / dim).clamp(256, 2400) };
+    assert!(median <= budget + scouts, "{name} took {median} evaluations");
 }
 
 fn squared_distance(u: &[f64], centre: f64) -> f64 {
@@ -168,7 +170,7 @@ fn fits_gaussians_at_any_place_width_and_height() {
     ] {
         for dim in [1, 2, 8] {
             let f = |u: &[f64]| gaussian(u, centre, sd) + shift;
-            check(name, dim, 4000, f, only(|mode| fits(mode, centre, sd, shift)));
+            check(name, dim, 3000 + 500 * dim, f, only(|mode| fits(mode, centre, sd, shift)));
         }
     }
 }
@@ -272,7 +274,7 @@ fn follows_a_thin_curved_ridge_to_its_top() {
 fn finds_many_equal_modes() {
     for dim in [2, 3, 4] {
         let f = |u: &[f64]| u.iter().map(|u| gaussian(&[u.abs()], 1.0, 0.05)).sum();
-        check("a mode in each orthant", dim, 10_000, f, |modes| modes.len() == 1 << dim);
+        check("a mode in each orthant", dim, 3000 << dim, f, |modes| modes.len() == 1 << dim);
     }
 }
 

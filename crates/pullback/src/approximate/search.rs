@@ -213,9 +213,7 @@ impl ModeSearch {
                 true => climbs.len(),
                 false => self.seat_finalists(
                     &mut climbs,
-                    overtime
-                        < (crate::tune("OVERTIME", 0.12) * allowance)
-                            .max(crate::tune("OVERMIN", 300.0)),
+                    overtime < (allowance * if self.is_settled() { 0.12 } else { 1.0 }).max(300.0),
                 ),
             };
             if served == 0 {
@@ -228,6 +226,12 @@ impl ModeSearch {
                 climbs.extend(self.review(log_density, climb)?);
             }
         }
+    }
+
+    /// Whether the highest bowl is a true top. If its climb stopped short, rivals may do better.
+    fn is_settled(&self) -> bool {
+        let highest = self.bowls.iter().max_by(|a, b| a.value.total_cmp(&b.value));
+        highest.is_none_or(|bowl| bowl.stationary)
     }
 
     /// Moves the climbs that are to go on to the front, and counts them. The highest goes on while
@@ -245,8 +249,10 @@ impl ModeSearch {
             let climber = &climbs[at].climber;
             let hope = climber.value() + 2.0 * climber.promise() + 4.0 + 0.5 * self.dim as f64;
             if seated < FINALISTS
-                && hope > best.max(leader)
-                && !self.is_overshadowed(climber.point(), climber.value())
+                && (hope > best.max(leader) || !self.is_settled())
+                && !(self.bowls.iter().filter(|bowl| bowl.stationary)).any(|bowl| {
+                    bowl.value > climber.value() && bowl.depth(climber.point()).is_some()
+                })
             {
                 climbs[seated..=at].rotate_right(1);
                 seated += 1;

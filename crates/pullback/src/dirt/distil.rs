@@ -32,11 +32,8 @@ pub fn distil(
 ) -> Result<(Vec<Layer>, BuildReport)> {
     let (dim, monitor) = (fit.dim, &Quiet(monitor));
     // A map is better too wide than too narrow, and the tails of a fit are its least sure part.
-    let density = fit.proposal(
-        &[((2.0 * fit.error).min(0.1), 1.0 + 1.2 / (dim as f64).sqrt())],
-        0.0,
-        0.0,
-    );
+    let density =
+        fit.proposal(&[((2.0 * fit.error).min(0.1), 1.0 + 1.2 / (dim as f64).sqrt())], 0.0, 0.0);
     let model = Batched(|us: &[f64], values: &mut [f64]| {
         values.copy_from_slice(&density.log_densities(us)?);
         Ok(())

@@ -7,8 +7,14 @@ use crate::math::column::Column;
 pub const WIDTH: usize = 32;
 /// The highest degree of a term.
 pub const DEGREE: usize = 4;
+/// Beyond this size of F/2 a conditional goes on straight, so that its tails are Gaussian.
+const CURVED: f64 = 5.0;
 /// Bounds on each [`Role`]. They keep every result finite, however far a polynomial runs off.
-const LIMITS: [f64; 4] = [1e50, 14.0, 3.0, 1.0];
+const LIMITS: [f64; 4] = [1e50, 20.0, 3.0, 1.0];
+/// How far each may go beyond its values where there are data.
+const LEEWAY: [f64; 4] = [1e50, 1.5, 0.5, 0.3];
+/// The same for the inputs, as a share of their range.
+const MARGIN: f64 = 0.15;
 
 /// The parameter of a conditional that a term adds to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -75,7 +81,9 @@ pub struct Term {
 pub struct Conditional {
     pub terms: Vec<Term>,
     /// Later conditionals see r held to this range, where there were data to fit them.
-    pub range: (f64, f64),
+    range: (f64, f64),
+    /// What each parameter is held to.
+    bounds: [(f64, f64); 4],
 }
 
 /// What a conditional makes of r.
@@ -100,8 +108,8 @@ impl Conditional {
         for term in &self.terms {
             sums[term.role as usize] += term.monomial.at(inputs) * term.coefficient;
         }
-        for (sum, limit) in sums.iter_mut().zip(LIMITS) {
-            *sum = sum.clamp(-limit, limit);
+        for (sum, (low, high)) in sums.iter_mut().zip(self.bounds) {
+            *sum = sum.clamp(low, high);
         }
         sums
     }
@@ -112,31 +120,43 @@ impl Conditional {
         let [shift, sharpness, skew, lightness] = parameters;
         let (scale, power) = (sharpness.exp(), lightness.exp());
         let half = (r - shift) * scale * 0.5;
-        let (inner, inner_cosh) = half.asinh();
+        let held = half.clamp(-CURVED, CURVED);
+        let (beyond, (inner, inner_cosh)) = (half - held, held.asinh());
         let (sinh, cosh) = (inner * power - skew).sinh_cosh();
-        let by_outer = sinh / cosh - sinh * cosh * 4.0;
-        let by_half = (by_outer * power - half / inner_cosh) / inner_cosh;
+        let stretch = power / inner_cosh * 2.0;
+        let z = sinh * 2.0 + cosh * stretch * beyond;
+        let by_outer = sinh / cosh - z * (cosh * 2.0 + sinh * stretch * beyond);
+        let by_beyond = z * cosh * stretch * -1.0;
+        let by_held = (by_outer * power - held / inner_cosh) / inner_cosh;
+        let by_half =
+            Column::from_fn(|i| if beyond.0[i] == 0.0 { by_held.0[i] } else { by_beyond.0[i] });
         let mut sensitivities = [
             by_half * scale * -0.5,
             by_half * half + 1.0,
             by_outer * -1.0,
-            by_outer * power * inner + 1.0,
+            by_outer * power * inner + by_beyond * beyond + 1.0,
         ];
-        for ((slopes, values), limit) in sensitivities.iter_mut().zip(&parameters).zip(LIMITS) {
-            *slopes =
-                Column::from_fn(|i| if values.0[i].abs() < limit { slopes.0[i] } else { 0.0 });
+        for ((slopes, values), (low, high)) in
+            sensitivities.iter_mut().zip(&parameters).zip(self.bounds)
+        {
+            let is_free = |value: f64| (low < value) & (value < high);
+            *slopes = Column::from_fn(|i| if is_free(values.0[i]) { slopes.0[i] } else { 0.0 });
         }
         let log_slope = sharpness + lightness + (cosh / inner_cosh).ln();
-        Scored { z: sinh * 2.0, log_slope, sensitivities }
+        Scored { z, log_slope, sensitivities }
     }
 
     /// r and log ∂z/∂r.
     #[inline(always)]
     fn draw<const N: usize>(&self, inputs: &[Column<N>], z: Column<N>) -> (Column<N>, Column<N>) {
         let [shift, sharpness, skew, lightness] = self.parameters(inputs);
-        let (outer, outer_cosh) = (z * 0.5).asinh();
-        let (half, cosh) = ((outer + skew) / lightness.exp()).sinh_cosh();
-        (shift + half * 2.0 / sharpness.exp(), sharpness + lightness + (outer_cosh / cosh).ln())
+        let power = lightness.exp();
+        let (outer, _) = (z * 0.5).asinh();
+        let inner = ((outer + skew) / power).clamp(-CURVED.asinh(), CURVED.asinh());
+        let (held, inner_cosh) = inner.sinh_cosh();
+        let (sinh, cosh) = (inner * power - skew).sinh_cosh();
+        let half = held + (z * 0.5 - sinh) * inner_cosh / (cosh * power);
+        (shift + half * 2.0 / sharpness.exp(), sharpness + lightness + (cosh / inner_cosh).ln())
     }
 }
 
@@ -150,7 +170,41 @@ impl PolynomialLayer {
     /// The identity, with a constant term in every role.
     pub fn identity(dim: usize) -> Self {
         let constant = |role| Term { role, monomial: Monomial::default(), coefficient: 0.0 };
-        Self(vec![Conditional { terms: Role::ALL.map(constant).to_vec(), range: (-8.0, 8.0) }; dim])
+        let (terms, bounds) =
+            (Role::ALL.map(constant).to_vec(), LIMITS.map(|limit| (-limit, limit)));
+        Self(vec![Conditional { terms, range: (-8.0, 8.0), bounds }; dim])
+    }
+
+    /// Keeps the polynomials from running off, away from the points `rs` that they are fitted to.
+    pub fn confine(&mut self, rs: &[f64]) {
+        let dim = self.dim();
+        let widen = |(low, high): (f64, f64), value: f64| (low.min(value), high.max(value));
+        for (j, conditional) in self.0.iter_mut().enumerate() {
+            let (low, high) = rs.iter().skip(j).step_by(dim).copied().fold((-2.0, 2.0), widen);
+            conditional.range = (low - MARGIN * (high - low), high + MARGIN * (high - low));
+        }
+        let mut spans = vec![[(f64::MAX, f64::MIN); 4]; dim];
+        let mut inputs = vec![Column::<WIDTH>::ONE; dim + 1];
+        pulp::Arch::new().dispatch(
+            #[inline(always)]
+            || {
+                for rs in rs.chunks(WIDTH * dim) {
+                    for (j, (conditional, spans)) in self.0.iter().zip(&mut spans).enumerate() {
+                        for (span, values) in spans.iter_mut().zip(conditional.parameters(&inputs))
+                        {
+                            *span = values.0[..rs.len() / dim].iter().copied().fold(*span, widen);
+                        }
+                        inputs[j + 1] = Column::gather(rs, dim, j);
+                    }
+                }
+            },
+        );
+        for (conditional, spans) in self.0.iter_mut().zip(spans).filter(|_| !rs.is_empty()) {
+            conditional.bounds = std::array::from_fn(|role| {
+                let ((low, high), limit) = (spans[role], LIMITS[role]);
+                ((low - LEEWAY[role]).max(-limit), (high + LEEWAY[role]).min(limit))
+            });
+        }
     }
 
     pub fn dim(&self) -> usize {
@@ -230,6 +284,7 @@ mod tests {
         for _ in 0..20 {
             let (layer, mut zs) = (random_layer(stream), vec![0.0; 50 * DIM]);
             fill_normal(stream, &mut zs);
+            zs.iter_mut().for_each(|z| *z *= 5.0);
             let (mut points, mut there, mut back) = (zs.clone(), [0.0; 50], [0.0; 50]);
             layer.transport(Direction::Forward, &mut points, &mut there);
             let (mut alone, mut sum) = (zs[..DIM].to_vec(), [0.0]);
@@ -250,7 +305,7 @@ mod tests {
             let conditional = random_layer(stream).0.pop().unwrap();
             let mut inputs = vec![Column::<1>::ONE; DIM];
             inputs[1..].iter_mut().for_each(|input| input.0[0] = stream.random_range(-1.5..2.0));
-            let r = Column([stream.random_range(-3.0..3.0)]);
+            let r = Column([stream.random_range(-20.0..20.0)]);
             let scored = conditional.score(&inputs, r);
             let z = |step: f64| conditional.score(&inputs, r + step).z.0[0];
             let slope = (z(STEP) - z(-STEP)) / (2.0 * STEP);

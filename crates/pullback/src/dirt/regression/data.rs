@@ -119,20 +119,15 @@ impl Data {
         for component in &mut fit.components {
             let rs = component.whiten(&us)?;
             let (zs, log_heights) = component.inverse(&us)?;
-            let mut ranges = vec![(-2.0_f64, 2.0_f64); dim];
-            for (at, &i) in kept.iter().enumerate() {
+            let is_placed = |&(at, &i): &(usize, &usize)| {
                 let fall: f64 = zs[at * dim..][..dim].iter().map(|z| 0.5 * z * z).sum();
-                let own = log_heights[at] - fall > fitted[i] - 2.0;
-                if own && trusts[i] > tune("PLACED", 0.2) && targets[i] > fitted[i] - 6.0 {
-                    for (range, &r) in ranges.iter_mut().zip(&rs[at * dim..]) {
-                        *range = (range.0.min(r), range.1.max(r));
-                    }
-                }
-            }
-            for (conditional, (low, high)) in component.bend.0.iter_mut().zip(ranges) {
-                let margin = tune("MARGIN", 0.15) * (high - low);
-                conditional.range = (low - margin, high + margin);
-            }
+                let is_own = log_heights[at] - fall > fitted[i] - 2.0;
+                is_own && trusts[i] > 0.2 && targets[i] > fitted[i] - 6.0
+            };
+            let placed = kept.iter().enumerate().filter(is_placed);
+            let placed: Vec<f64> =
+                placed.flat_map(|(at, _)| &rs[at * dim..][..dim]).copied().collect();
+            component.bend.confine(&placed);
             for (block, rs) in blocks.iter_mut().zip(rs.chunks(WIDTH * dim)) {
                 block.whitened.push((0..dim).map(|j| Values::gather(rs, dim, j)).collect());
             }
