@@ -1,0 +1,177 @@
+"""Times a step of pullback's chains side by side with MUQ's, and measures their memory.
+
+Run it with a release build of pullback, and give it the prefix of a conda environment made by
+`micromamba create -p PREFIX -c conda-forge muq=0.4.2`. It needs Linux.
+"""
+
+import argparse
+import ctypes
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
+import numpy as np
+
+import pullback as pb
+
+SOURCES = Path(__file__).parent / "muq"
+STEPS = {2: 200_000, 20: 100_000, 200: 20_000}
+ADAPT_STEPS = 100
+
+
+@dataclass
+class Case:
+    """One algorithm, as each library spells it."""
+
+    kernel: pb.TransitionKernel
+    options: dict[str, object] = field(default_factory=dict)
+    uses_gradient: bool = False
+    # If so, the target function is the likelihood for the prior N(0, I), and MUQ gets their product.
+    has_prior: bool = False
+
+
+def cases(dim: int) -> dict[str, Case]:
+    variance, tau, beta = 2.38**2 / dim, 1.36 * dim ** (-1 / 3), min(0.9, 1.7 / dim**0.5)
+    adaptive = pb.AMProposal(scale=variance, adapt_steps=ADAPT_STEPS)
+    muq_adaptive = {
+        "Step.Method": "AMProposal",
+        "Step.AdaptSteps": ADAPT_STEPS,
+        "Step.AdaptStart": 0,
+        "Step.AdaptScale": variance,
+        "Step.InitialVariance": 1,
+    }
+    about = pb.CrankNicolsonProposal(beta, gaussian=pb.Gaussian(np.zeros(dim)))
+    return {
+        "Random walk": Case(
+            pb.MHKernel(pb.MHProposal(variance)),
+            {"Step.Method": "MHProposal", "Step.ProposalVariance": variance},
+        ),
+        "AM": Case(pb.MHKernel(adaptive), muq_adaptive),
+        "DRAM": Case(
+            pb.DRKernel(adaptive, stages=2, shrink=0.5),
+            {**muq_adaptive, "NumStages": 2, "Scale": 1},
+        ),
+        "MALA": Case(
+            pb.MHKernel(pb.MALAProposal(tau)),
+            {"Step.Method": "MALAProposal", "Step.StepSize": tau},
+            uses_gradient=True,
+        ),
+        "pCN, prior": Case(
+            pb.MHKernel(pb.CrankNicolsonProposal(beta)), {"Beta": beta}, has_prior=True
+        ),
+        "pCN, Gaussian": Case(pb.MHKernel(about), {"Beta": beta}),
+    }
+
+
+def build(prefix: Path, directory: Path) -> None:
+    """Compiles the target into a library that both samplers call, and MUQ's driver."""
+    tools = prefix / "bin" / "x86_64-conda-linux-gnu-"
+    library = directory / "libtarget.so"
+    flags = ["-O3", "-ffast-math", "-fPIC", "-c", SOURCES / "target.c", "-o", directory / "target.o"]
+    subprocess.run([f"{tools}gcc", *flags], check=True)
+    subprocess.run([f"{tools}gcc", "-shared", directory / "target.o", "-o", library], check=True)
+    includes = ["include", "include/eigen3", "muq_external/include"]
+    command = [f"{tools}g++", "-std=c++17", "-O3", "-DNDEBUG", SOURCES / "chain.cpp", library]
+    command += [f"-isystem{prefix / include}" for include in includes]
+    command += [f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-o", directory / "chain"]
+    command += ["-lmuqSamplingAlgorithms", "-lmuqModeling", "-lmuqUtilities"]
+    subprocess.run(command, check=True)
+
+
+def compiled_target(directory: Path, uses_gradient: bool) -> Callable[..., float]:
+    library = ctypes.CDLL(directory / "libtarget.so")
+    function = library["with_gradient" if uses_gradient else "log_density"]
+    function.argtypes = [ctypes.c_int] + [ctypes.POINTER(ctypes.c_double)] * (1 + uses_gradient)
+    function.restype = ctypes.c_double
+    return function
+
+
+def problem_for(case: Case, dim: int, compiled_in: Path | None) -> pb.Problem:
+    if compiled_in:
+        target, gradient = compiled_target(compiled_in, case.uses_gradient), None
+    else:
+        target, gradient = (lambda x: -0.5 * x.dot(x)), (lambda x: -x)
+    if case.has_prior:
+        return pb.InferenceProblem(target, pb.Gaussian(np.zeros(dim)), gradient)
+    return pb.SamplingProblem(target, dim, gradient)
+
+
+def run_ours(problem: pb.Problem, case: Case, steps: int) -> tuple[float, float]:
+    """The processor time, and the share of steps that moved."""
+    sampler = pb.SingleChainMCMC(problem, case.kernel, steps, burn_in=0, threads=1, verbose=False)
+    began = time.process_time()
+    result = sampler.run(np.ones(problem.dim))
+    return time.process_time() - began, result.acceptance_rate
+
+
+def run_muq(program: list[Path], case: Case, dim: int, steps: int) -> tuple[float, float]:
+    options = {"NumSamples": steps, "PrintLevel": 0, "Proposal": "Step", **case.options}
+    command = [*program, str(dim), str(1 + case.has_prior)]
+    command += [f"{key}={value}" for key, value in options.items()]
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    seconds, moved = subprocess.check_output(command, env=environment).split()
+    return float(seconds), float(moved)
+
+
+def speed(prefix: Path, directory: Path, language: str, repeats: int) -> None:
+    is_compiled = language == "compiled"
+    program = [directory / "chain"] if is_compiled else [prefix / "bin/python", SOURCES / "chain.py"]
+    print(f"\n| Target: {language} | d | MUQ, ns | pullback, ns | Ratio | Moves: MUQ, pullback |")
+    print("|---|---|---|---|---|---|")
+    for name in cases(1):
+        for dim, steps in STEPS.items():
+            case = cases(dim)[name]
+            problem = problem_for(case, dim, directory if is_compiled else None)
+            pairs = [
+                (run_muq(program, case, dim, steps), run_ours(problem, case, steps))
+                for _ in range(repeats)
+            ]
+            (theirs, their_moves), (ours, our_moves) = map(min, zip(*pairs, strict=True))
+            print(
+                f"| {name} | {dim} | {1e9 * theirs / steps:.0f} | {1e9 * ours / steps:.0f} "
+                f"| {theirs / ours:.1f}× | {their_moves:.2f}, {our_moves:.2f} |",
+                flush=True,
+            )
+
+
+def peak_bytes(directory: Path, dim: int, steps: int) -> int:
+    """The peak resident memory of a new process that takes `steps` draws."""
+    child = os.fork()
+    if child == 0:
+        case = cases(dim)["Random walk"]
+        run_ours(problem_for(case, dim, directory), case, steps)
+        os._exit(0)
+    _, status, usage = os.wait4(child, 0)
+    if status != 0:
+        sys.exit("A run failed.")
+    return 1024 * usage.ru_maxrss
+
+
+def memory(directory: Path) -> None:
+    print("\n| d | Peak bytes a draw | 8d + 16 |\n|---|---|---|")
+    for dim in STEPS:
+        steps = 50_000_000 // (dim + 1)
+        growth = peak_bytes(directory, dim, 2 * steps) - peak_bytes(directory, dim, steps)
+        print(f"| {dim} | {growth / steps:.1f} | {8 * dim + 16} |", flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("prefix", type=Path)
+    parser.add_argument("--only", choices=["compiled", "Python", "memory"])
+    parser.add_argument("--repeats", type=int, default=5)
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as temporary:
+        build(arguments.prefix.resolve(), Path(temporary))
+        if arguments.only in (None, "memory"):
+            memory(Path(temporary))
+        for language in ["compiled", "Python"]:
+            if arguments.only in (None, language):
+                speed(arguments.prefix, Path(temporary), language, arguments.repeats)
