@@ -8,9 +8,9 @@ import argparse
 import ctypes
 import os
 import subprocess
-import sys
 import tempfile
 import time
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -103,12 +103,27 @@ def problem_for(case: Case, dim: int, compiled_in: Path | None) -> pb.Problem:
     return pb.SamplingProblem(target, dim, gradient)
 
 
-def run_ours(problem: pb.Problem, case: Case, steps: int) -> tuple[float, float]:
-    """The processor time, and the share of steps that moved."""
-    sampler = pb.SingleChainMCMC(problem, case.kernel, steps, burn_in=0, threads=1, verbose=False)
-    began = time.process_time()
-    result = sampler.run(np.ones(problem.dim))
-    return time.process_time() - began, result.acceptance_rate
+def run_ours(problem: pb.Problem, case: Case, steps: int) -> tuple[float, float, int]:
+    """The processor time, the share of steps that moved, and the peak resident bytes.
+
+    Like MUQ's, each run is in a new process, and so pays for the pages that its draws fill.
+    """
+    reader, writer = os.pipe()
+    child = os.fork()
+    if child == 0:
+        try:
+            chain = pb.SingleChainMCMC(problem, case.kernel, steps, burn_in=0, verbose=False)
+            began = time.process_time()
+            result = chain.run(np.ones(problem.dim))
+            os.write(writer, f"{time.process_time() - began} {result.acceptance_rate}".encode())
+        except Exception:
+            traceback.print_exc()
+        finally:
+            os._exit(0)
+    os.close(writer)
+    with open(reader) as pipe:
+        seconds, moved = map(float, pipe.read().split())
+    return seconds, moved, 1024 * os.wait4(child, 0)[2].ru_maxrss
 
 
 def run_muq(program: list[Path], case: Case, dim: int, steps: int) -> tuple[float, float]:
@@ -133,7 +148,7 @@ def speed(prefix: Path, directory: Path, language: str, repeats: int) -> None:
                 (run_muq(program, case, dim, steps), run_ours(problem, case, steps))
                 for _ in range(repeats)
             ]
-            (theirs, their_moves), (ours, our_moves) = map(min, zip(*pairs, strict=True))
+            (theirs, their_moves), (ours, our_moves, _) = map(min, zip(*pairs, strict=True))
             print(
                 f"| {name} | {dim} | {1e9 * theirs / steps:.0f} | {1e9 * ours / steps:.0f} "
                 f"| {theirs / ours:.1f}× | {their_moves:.2f}, {our_moves:.2f} |",
@@ -141,24 +156,12 @@ def speed(prefix: Path, directory: Path, language: str, repeats: int) -> None:
             )
 
 
-def peak_bytes(directory: Path, dim: int, steps: int) -> int:
-    """The peak resident memory of a new process that takes `steps` draws."""
-    child = os.fork()
-    if child == 0:
-        case = cases(dim)["Random walk"]
-        run_ours(problem_for(case, dim, directory), case, steps)
-        os._exit(0)
-    _, status, usage = os.wait4(child, 0)
-    if status != 0:
-        sys.exit("A run failed.")
-    return 1024 * usage.ru_maxrss
-
-
 def memory(directory: Path) -> None:
     print("\n| d | Peak bytes a draw | 8d + 16 |\n|---|---|---|")
     for dim in STEPS:
-        steps = 50_000_000 // (dim + 1)
-        growth = peak_bytes(directory, dim, 2 * steps) - peak_bytes(directory, dim, steps)
+        steps, case = 50_000_000 // (dim + 1), cases(dim)["Random walk"]
+        problem = problem_for(case, dim, directory)
+        growth = run_ours(problem, case, 2 * steps)[2] - run_ours(problem, case, steps)[2]
         print(f"| {dim} | {growth / steps:.1f} | {8 * dim + 16} |", flush=True)
 
 

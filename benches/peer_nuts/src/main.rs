@@ -17,11 +17,11 @@ use pullback::{SamplingProblem, Silent, WithGradient};
 
 use targets::Target;
 
-const CHAINS: u64 = 32;
+const CHAINS: u64 = 16;
 const BURN_IN: usize = 1000;
 const DRAWS: usize = 2000;
 /// Each chain is repeated, with its seed, and its shortest time counts.
-const REPEATS: usize = 5;
+const REPEATS: usize = 3;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 

@@ -6,6 +6,7 @@
 use pulp::{Arch, Simd};
 
 use super::elementary::{Formula, Ln, map, polynomial, scaled_exp};
+use super::sums::sum_over;
 
 /// log √(2π).
 pub const LOG_SQRT_2PI: f64 = 0.918_938_533_204_672_8;
@@ -70,7 +71,7 @@ const QUANTILE_BELOW: [f64; 13] = [
 /// The log density of N(0, I) at `point`.
 #[inline]
 pub fn log_density(point: &[f64]) -> f64 {
-    -0.5 * point.iter().map(|u| u * u).sum::<f64>() - point.len() as f64 * LOG_SQRT_2PI
+    -0.5 * sum_over([point], |[u]| u * u) - point.len() as f64 * LOG_SQRT_2PI
 }
 
 /// Replaces each value by its signed tail, to about 1e-15. It underflows beyond |u| = 37.5.

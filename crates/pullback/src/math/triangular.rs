@@ -48,6 +48,10 @@ impl Triangular {
         &self.diagonal
     }
 
+    pub(crate) fn reciprocals(&self) -> &[f64] {
+        &self.reciprocals
+    }
+
     /// Whether every other entry is zero.
     pub fn is_diagonal(&self) -> bool {
         self.rows.is_empty()

@@ -4,7 +4,7 @@ use super::MCMCResult;
 use crate::SampleEstimator;
 use crate::estimate::Draws;
 use crate::model::{Quantity, States, check_quantity_width};
-use crate::run::{Error, Result, zeros};
+use crate::run::{Error, Result, prefer_huge_pages, zeros};
 
 /// Room for the draws of a run, in their final order.
 pub(super) struct Recorder<'a> {
@@ -184,6 +184,7 @@ impl<'a> Recorder<'a> {
 fn spread(name: &str, values: &[f64], shape: [usize; 3], capacity: usize) -> Result<Vec<f64>> {
     let [chains, rows, width] = shape;
     let mut spread = zeros(name, &[chains, capacity, width])?;
+    prefer_huge_pages(&mut spread);
     for (chain, old) in values.chunks_exact((rows * width).max(1)).enumerate() {
         spread[chain * capacity * width..][..old.len()].copy_from_slice(old);
     }

@@ -27,9 +27,9 @@ pub(super) fn step(tuning: &[f64]) -> f64 {
     tuning[STEP]
 }
 
-/// Begins again from `step`, with the full gain.
-pub(super) fn restart(tuning: &mut [f64], step: f64) {
-    tuning[..LEN].copy_from_slice(&begin(step));
+/// Begins again from `step`, with the gain that follows `trust` changes of sign; 1 is the full gain.
+pub(super) fn restart(tuning: &mut [f64], step: f64, trust: f64) {
+    tuning[..LEN].copy_from_slice(&[step, trust, 0.0, step]);
 }
 
 /// The best step of a random walk on N(0, I) (Gelman, Roberts and Gilks 1996).

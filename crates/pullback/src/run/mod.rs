@@ -2,6 +2,7 @@
 
 mod error;
 mod monitor;
+mod pages;
 mod random;
 mod scratch;
 mod threads;
@@ -9,6 +10,7 @@ mod threads;
 pub use error::{BoxedError, Error, Result, zeros};
 pub(crate) use monitor::Pacer;
 pub use monitor::{Monitor, Progress, Silent};
+pub(crate) use pages::prefer_huge_pages;
 pub use random::{Purpose, Stream, fill_normal, seed_or_fresh, stream};
 pub(crate) use scratch::with_scratch;
 pub use threads::{for_each, thread_count, with_threads};

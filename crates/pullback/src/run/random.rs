@@ -42,11 +42,15 @@ pub fn seed_or_fresh(seed: Option<u64>) -> u64 {
 }
 
 /// Fills `values` with independent N(0, 1) draws.
-#[inline]
+#[inline(never)]
 pub fn fill_normal(stream: &mut Stream, values: &mut [f64]) {
-    for value in values {
-        *value = stream.sample(StandardNormal);
+    // As this is the only use of the sampler through a reference, it is inlined, and the copy of the
+    // stream stays in registers.
+    let mut copy = stream.clone();
+    for (value, draw) in values.iter_mut().zip((&mut copy).sample_iter(StandardNormal)) {
+        *value = draw;
     }
+    *stream = copy;
 }
 
 #[cfg(test)]

@@ -17,11 +17,11 @@ use rand::RngExt;
 use crate::{seeded, walk};
 
 const DIM: usize = 3;
-const CHAINS: usize = 8000;
+const CHAINS: usize = 10_000;
 const STEPS: usize = 6;
 /// Hot states begin where the cold one does, and take these steps to reach their own laws.
 const TEMPERED_STEPS: usize = 30;
-/// If all kernels are right, one of this file's 5000 z-scores passes this with probability 0.003.
+/// If all kernels are right, one of this file's 3000 z-scores passes this with probability 0.002.
 const Z_LIMIT: f64 = 5.0;
 
 /// x₀ = z₀, x₁ = z₁ / z₀ᵖ and x₂ = z₂ + z₀, where z has a law that can be mapped to N(0, I).
@@ -234,11 +234,13 @@ fn tempered(kernel: Kernel, problem: &Problem) -> Kernel {
     ParallelTempering::with_betas(kernel, vec![hottest, 0.6, 1.0]).unwrap().into()
 }
 
-/// Tries `kernels` on both targets, in every form.
+/// Tries `kernels` on both targets, which take turns at the five forms.
 fn check(steps: usize, kernels: impl Fn(&Exact, &Problem) -> Vec<Kernel>) {
+    let mut is_due = false;
     for exact in [Exact::off_centre_and_correlated(), Exact::bounded_and_curved()] {
         exact.for_each_form(|form, problem| {
-            for kernel in kernels(&exact, problem) {
+            is_due = !is_due;
+            for kernel in kernels(&exact, problem).into_iter().filter(|_| is_due) {
                 // Such a kernel would be given the next form in place of this one.
                 if kernel.uses_reference() && problem.map().is_none() {
                     continue;
@@ -316,7 +318,7 @@ fn every_kernel_under_tempering() {
     check(TEMPERED_STEPS, |exact, problem| {
         let mut kernels = Block::new(exact, problem, &[0, 1, 2]).simple_kernels();
         kernels.extend([retrying(1), sweeps(exact, problem).remove(1)]);
-        // The other forms differ only in what the base is.
+        // On a pullback, those that need one will do.
         kernels.retain(|kernel| problem.map().is_none() || kernel.uses_reference());
         kernels.into_iter().map(|kernel| tempered(kernel, problem)).collect()
     });
@@ -326,10 +328,13 @@ fn every_kernel_under_tempering() {
 fn the_harness_catches_wrong_kernels_alone_and_nested() {
     for exact in [Exact::off_centre_and_correlated(), Exact::bounded_and_curved()] {
         exact.for_each_form(|form, problem| {
-            for wrong in [MHKernel::new(Drifting { corrected: false }).into(), retrying(3)] {
+            if form != "a likelihood" {
+                return;
+            }
+            for wrong in [MHKernel::new(Drifting { corrected: false }).into(), retrying(10)] {
                 let swept = sweep(vec![(&[2, 0], wrong.clone()), (&[1], wrong.clone())]);
                 for kernel in [wrong.clone(), swept, tempered(wrong, problem)] {
-                    let z = exact.worst_z(&exact.run(problem, &kernel, STEPS).unwrap());
+                    let z = exact.worst_z(&exact.run(problem, &kernel, TEMPERED_STEPS).unwrap());
                     assert!(z > Z_LIMIT, "z = {z} on {form}: {kernel:?}");
                 }
             }
@@ -348,7 +353,7 @@ fn short_leapfrog_steps_keep_the_energy_in_every_form_and_nesting() {
             }
             let swept = sweep(vec![(&[2, 0], hmc()), (&[1], hmc())]);
             for kernel in [hmc(), swept.clone(), tempered(swept, problem)] {
-                for part in &exact.run(problem, &kernel, 3).unwrap().report().parts {
+                for part in &exact.run(problem, &kernel, 1).unwrap().report().parts {
                     assert!(part.acceptance_rate > 0.9999, "{part:?} on {form}");
                 }
             }

@@ -162,7 +162,8 @@ impl AMProposal {
             let weight = (dim * (dim + 2) + 5) as f64;
             let scale = self.scale.unwrap_or_else(|| tuning::walk_scale(dim));
             history.refresh(weight, (tuning::step(history.head) / scale).powi(2));
-            tuning::restart(history.head, scale);
+            // At full gain, a window that ends just before burn-in does would leave a noisy step.
+            tuning::restart(history.head, scale, history.head[WINDOW].sqrt());
             history.mean.fill(0.0);
             history.head[COUNT] = 0.0;
             history.head[WINDOW] = (WINDOW_GROWTH * history.head[WINDOW]).ceil();

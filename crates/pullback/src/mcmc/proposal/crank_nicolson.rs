@@ -116,6 +116,11 @@ impl Proposal for CrankNicolsonProposal {
     /// The proposal is reversible with respect to its Gaussian.
     fn log_correction(&self, _: &[f64], from: Site, to: Site) -> Result<f64> {
         Ok(self.gaussian.as_ref().map_or(0.0, |gaussian| {
+            if gaussian.factor().is_diagonal() {
+                let (mean, scales) = (gaussian.mean(), gaussian.factor().reciprocals());
+                let rise = |[x, y, m, s]: [f64; 4]| ((y - x) * s) * ((y - m + (x - m)) * s);
+                return 0.5 * sum_over([from.position(), to.position(), mean, scales], rise);
+            }
             let square =
                 |site: Site| whitened_square(gaussian, gaussian.mean(), site.position(), |_| {});
             0.5 * (square(to) - square(from))

@@ -11,6 +11,8 @@ use crate::model::Site;
 use crate::run::{Result, zeros};
 
 const FIRST_WINDOW: usize = 6;
+const FIRST_DEPTH: usize = 3;
+const STEPS_PER_DEPTH: usize = 3;
 /// The share of burn-in after which only the step size is tuned.
 const METRIC_SHARE: f64 = 0.8;
 
@@ -29,6 +31,11 @@ impl Windows {
             next_end: FIRST_WINDOW,
             last_end: (METRIC_SHARE * burn_in as f64) as usize,
         }
+    }
+
+    /// The most doublings of a trajectory. Long ones are wasted until the metric has been learnt.
+    pub fn max_depth(&self) -> usize {
+        FIRST_DEPTH + self.steps / STEPS_PER_DEPTH
     }
 
     /// Returns whether the step ends a window.

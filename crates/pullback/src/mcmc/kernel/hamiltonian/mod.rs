@@ -121,6 +121,7 @@ impl<const NO_U_TURN: bool> Hamiltonian<NO_U_TURN> {
         state: &mut HamiltonianState,
         chains: &mut States,
         target: &mut Target,
+        max_depth: usize,
     ) -> Result<()> {
         let HamiltonianState { particles, candidates, picks, active, .. } = state;
         let dim = chains.dim();
@@ -138,7 +139,7 @@ impl<const NO_U_TURN: bool> Hamiltonian<NO_U_TURN> {
                 let Particle { metric, trajectory, .. } = &mut particles[chain];
                 let log_weight = trajectory.kick(metric.variances(), candidates.site(index));
                 let moves = if NO_U_TURN {
-                    trajectory.grow_tree(log_weight, self.length)
+                    trajectory.grow_tree(log_weight, max_depth)
                 } else {
                     trajectory.grow_line(log_weight, self.length)
                 };
@@ -166,7 +167,7 @@ impl<const NO_U_TURN: bool> Hamiltonian<NO_U_TURN> {
             if let Some(shrinkage) = ends_window.then(|| metric.refresh()).flatten() {
                 // Too long a step is mended by short trajectories, and too short a one by long ones.
                 let step = tuning::step(tuning);
-                tuning::restart(tuning, (step * shrinkage).min(step.max(1.0)));
+                tuning::restart(tuning, (step * shrinkage).min(step.max(1.0)), 1.0);
             }
         }
     }
@@ -222,9 +223,10 @@ impl<const NO_U_TURN: bool> TransitionKernel for Hamiltonian<NO_U_TURN> {
         }
         state.active.clear();
         state.active.extend(0..chains.len());
+        let early = if is_tuned && step.adapt { state.windows.max_depth() } else { usize::MAX };
         Arch::new().dispatch(
             #[inline(always)]
-            || self.integrate(state, chains, target),
+            || self.integrate(state, chains, target, self.length.min(early)),
         )?;
         for (accepted, Particle { trajectory, .. }) in accepted.iter_mut().zip(&state.particles) {
             *accepted = trajectory.has_moved;
