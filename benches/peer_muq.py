@@ -33,7 +33,7 @@ class Case:
     kernel: pb.TransitionKernel
     options: dict[str, object] = field(default_factory=dict)
     uses_gradient: bool = False
-    # If so, the target function is the likelihood for the prior N(0, I), and MUQ gets their product.
+    # If so, the function is the likelihood for the prior N(0, I), and MUQ gets their product.
     has_prior: bool = False
 
 
@@ -74,7 +74,15 @@ def build(prefix: Path, directory: Path) -> None:
     """Compiles the target into a library that both samplers call, and MUQ's driver."""
     tools = prefix / "bin" / "x86_64-conda-linux-gnu-"
     library = directory / "libtarget.so"
-    flags = ["-O3", "-ffast-math", "-fPIC", "-c", SOURCES / "target.c", "-o", directory / "target.o"]
+    flags = [
+        "-O3",
+        "-ffast-math",
+        "-fPIC",
+        "-c",
+        SOURCES / "target.c",
+        "-o",
+        directory / "target.o",
+    ]
     subprocess.run([f"{tools}gcc", *flags], check=True)
     subprocess.run([f"{tools}gcc", "-shared", directory / "target.o", "-o", library], check=True)
     includes = ["include", "include/eigen3", "muq_external/include"]
@@ -137,7 +145,9 @@ def run_muq(program: list[Path], case: Case, dim: int, steps: int) -> tuple[floa
 
 def speed(prefix: Path, directory: Path, language: str, repeats: int) -> None:
     is_compiled = language == "compiled"
-    program = [directory / "chain"] if is_compiled else [prefix / "bin/python", SOURCES / "chain.py"]
+    program = (
+        [directory / "chain"] if is_compiled else [prefix / "bin/python", SOURCES / "chain.py"]
+    )
     print(f"\n| Target: {language} | d | MUQ, ns | pullback, ns | Ratio | Moves: MUQ, pullback |")
     print("|---|---|---|---|---|---|")
     for name in cases(1):

@@ -1,5 +1,6 @@
 """Runs the Python code of the README, the manual and the examples."""
 
+import importlib.util
 import os
 import re
 import subprocess
@@ -46,6 +47,15 @@ def test_page_runs(page, tmp_path):
     script = tmp_path / f"{page.stem}_md.py"
     script.write_text(program_of(page.read_text("utf-8")), "utf-8")
     run(script, tmp_path)
+
+
+@pytest.mark.parametrize(("page", "library"), [("mcmc.md", "numba"), ("coming-from.md", "torch")])
+def test_blocks_marked_py_run_where_their_library_is_installed(page, library, tmp_path):
+    if not importlib.util.find_spec(library):
+        pytest.skip(f"{library} is not installed")
+    text = (ROOT / "docs" / page).read_text("utf-8").replace("```py\n", "```python\n")
+    (tmp_path / "page.py").write_text(program_of(text), "utf-8")
+    run(tmp_path / "page.py", tmp_path)
 
 
 @pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=os.path.basename)

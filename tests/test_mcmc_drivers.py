@@ -6,7 +6,7 @@ import threading
 
 import numpy as np
 import pytest
-from chains import KERNELS, assert_mean, assert_moments, normal_problem, run, sampler, walk
+from chains import KERNELS, assert_mean, assert_moments, barker, normal_problem, run, sampler, walk
 from chains import standard_normal as log_density
 
 import pullback as pb
@@ -117,6 +117,9 @@ def test_stopping_rules():
     result = run(problem, walk(), 10**9, ess=2000)
     assert result.stopped_by == "ess" and 2000 <= result.ess.min() < 3000 and result.converged
 
+    few = run(problem, pb.HMCKernel(3), 2**62, ess=50, chains=1)
+    assert few.converged and few.ess.min() < 400
+
     chains = sampler(problem, walk(1.0), 10**9, max_evaluations=1001)
     result = chains.run([0, 0])
     assert (result.stopped_by, result.evaluations) == ("max_evaluations", 1000)
@@ -153,6 +156,15 @@ def test_each_draw_has_its_quantity_of_interest(name, vectorized):
     result = run(problem, KERNELS[name], 1000, burn_in=200, thin=2, chains=4)
     np.testing.assert_array_equal(result.qois, result.xs**2)
     assert_mean(result.qoi.block(0), 0.5, 0.05)
+
+
+def test_points_that_differ_by_almost_nothing_share_no_value():
+    problem = pb.SamplingProblem(lambda x: log_density(1e20 * x), 1, qoi=lambda x: 1e20 * x)
+    shrunk = pb.CustomKernel(
+        lambda x, f, rng: 1e-20 * barker(1e20 * x, lambda y: f(1e-20 * y), rng)
+    )
+    for kernel in [walk(5e-40), shrunk]:
+        assert_moments(run(problem, kernel, x0=[1e-20]).qoi, 0, 1)
 
 
 def test_every_way_to_give_a_gradient_gives_the_same_chain():

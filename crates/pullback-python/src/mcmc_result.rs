@@ -110,7 +110,8 @@ impl PyMCMCResult {
     }
 
     /// Whether R-hat is below 1.01 (a little more with many coordinates) and the effective sample
-    /// size at least 400, the weights have no heavy tail, and the map has no warnings.
+    /// size at least 400 (or what was asked), the weights have no heavy tail, and neither the map nor
+    /// the kernel has raised a doubt.
     #[getter]
     fn converged(&self, py: Python<'_>) -> bool {
         py.detach(|| self.result.converged())

@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::estimator::{chain_error, cloud};
 use super::quantiles::quantiles;
-use super::{Dependence, Diagnostics, Draws, SampleEstimator, cap_note, chain_doubts, diagnose};
+use super::{Dependence, Diagnostics, Draws, MIN_ESS, SampleEstimator, cap_note, chain_doubts, diagnose};
 
 const LEVELS: [f64; 3] = [0.05, 0.5, 0.95];
 
@@ -58,7 +58,7 @@ impl Summary {
     pub(crate) fn of<E: SampleEstimator + ?Sized>(estimator: &E) -> Self {
         if let (Dependence::Markov, draws) = (estimator.dependence(), estimator.draws()) {
             let diagnostics = diagnose(draws);
-            let doubts = chain_doubts(&diagnostics, draws.names());
+            let doubts = chain_doubts(&diagnostics, draws.names(), MIN_ESS);
             return Self::of_chains(draws, &diagnostics).with_warnings(doubts);
         }
         let mut rows = rows(estimator);

@@ -19,8 +19,9 @@ pub fn rhat_limit(dim: usize) -> f64 {
     1.01 + 0.01 * (dim as f64).log10() / 3.0
 }
 
-/// Why chains with these diagnostics have not converged; empty if they have.
-pub fn chain_doubts(diagnostics: &[Diagnostics], names: &[String]) -> Vec<String> {
+/// Why chains with these diagnostics have not converged; empty if they have. `least_ess` is
+/// [`MIN_ESS`], unless the user asked for less.
+pub fn chain_doubts(diagnostics: &[Diagnostics], names: &[String], least_ess: f64) -> Vec<String> {
     let named = || diagnostics.iter().zip(names);
     if let Some((_, name)) = named().find(|(column, _)| column.ess() == 0.0) {
         return vec![format!(
@@ -38,12 +39,12 @@ pub fn chain_doubts(diagnostics: &[Diagnostics], names: &[String]) -> Vec<String
         ));
     }
     if let Some((worst, name)) = named().min_by(|a, b| a.0.ess().total_cmp(&b.0.ess()))
-        && worst.ess() < MIN_ESS
+        && worst.ess() < least_ess
     {
         doubts.push(format!(
-            "the effective sample size is {} for {name}, below {MIN_ESS}: run at least {} times as long",
+            "the effective sample size is {} for {name}, below {least_ess}: run at least {} times as long",
             worst.ess().floor(),
-            (MIN_ESS / worst.ess()).ceil()
+            (least_ess / worst.ess()).ceil()
         ));
     }
     doubts

@@ -22,6 +22,8 @@ pub struct MCMCResult {
     pub(super) qois: Option<Draws>,
     pub(super) report: KernelReport,
     pub(super) stopped_by: StoppedBy,
+    /// The effective sample size that counts as converged.
+    pub(super) least_ess: f64,
     pub(super) acceptance_rate: f64,
     pub(super) unmoved_chains: usize,
     pub(super) tally: Tally,
@@ -119,8 +121,8 @@ impl MCMCResult {
     }
 
     /// Whether R-hat is below [`rhat_limit`](crate::estimate::rhat_limit) and the effective sample
-    /// size at least 400 in every coordinate, the weights (where known) have no heavy tail, and the
-    /// map has no warnings.
+    /// size at least 400 (or what was asked) in every coordinate, the weights (where known) have no
+    /// heavy tail, and neither the map nor the kernel has raised a doubt.
     pub fn converged(&self) -> bool {
         self.doubts().is_empty()
     }
@@ -156,7 +158,7 @@ impl MCMCResult {
         let mut doubts = self.map_warnings.clone();
         doubts.extend_from_slice(&self.report.doubts);
         doubts.extend(self.weights.as_ref().and_then(tail_doubt));
-        doubts.extend(chain_doubts(self.diagnostics(), self.names()));
+        doubts.extend(chain_doubts(self.diagnostics(), self.names(), self.least_ess));
         doubts
     }
 }

@@ -10,7 +10,7 @@ use super::{
     KernelReport, MCMCResult, MultiChainMCMC, Plan, Snapshot, Step, Stopped, StoppedBy,
     TransitionKernel,
 };
-use crate::estimate::{diagnose, rhat_limit};
+use crate::estimate::{MIN_ESS, diagnose, rhat_limit};
 use crate::model::{States, Tally, Target};
 use crate::run::{Monitor, Pacer, Progress, Result};
 
@@ -248,6 +248,7 @@ impl<'r, 'a, K: TransitionKernel> Run<'r, 'a, K> {
             qois,
             report,
             stopped_by,
+            least_ess: self.sampler.options.ess.map_or(MIN_ESS, |asked| MIN_ESS.min(asked as f64)),
             acceptance_rate: state.acceptance_rate(),
             unmoved_chains: state.moves.iter().filter(|&&moves| moves == 0).count(),
             tally: state.tally.clone(),

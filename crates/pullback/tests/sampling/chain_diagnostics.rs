@@ -63,7 +63,7 @@ fn stuck_or_short_chains_never_reassure() {
         }
         assert!(RHAT_METHODS.iter().all(|&method| rhat(&draws, method) == [f64::INFINITY]));
         assert_eq!(mpsrf(&draws).unwrap(), f64::INFINITY);
-        assert!(!chain_doubts(&diagnostics, draws.names()).is_empty());
+        assert!(!chain_doubts(&diagnostics, draws.names(), 1.0).is_empty());
     }
 }
 

@@ -4,6 +4,7 @@ mod chain_diagnostics;
 mod driver;
 mod estimators;
 mod invariance;
+mod kernel_states;
 mod monte_carlo;
 mod through_a_map;
 

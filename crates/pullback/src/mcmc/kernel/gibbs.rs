@@ -93,6 +93,7 @@ impl<K: TransitionKernel> TransitionKernel for GibbsKernel<K> {
     ) -> Result<()> {
         accepted.fill(false);
         for ((coordinates, kernel), block) in self.blocks.iter().zip(&mut state.blocks) {
+            target.check_monitor()?;
             target.within(coordinates, chains, &mut block.view, |view, target| {
                 kernel.step(&mut block.kernel, view, target, step, &mut state.accepted)
             })?;

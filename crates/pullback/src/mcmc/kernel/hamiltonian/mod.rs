@@ -16,6 +16,8 @@ use crate::model::{States, Target};
 use crate::run::{Error, Purpose, Result};
 
 const MAX_DEPTH: usize = 20;
+/// A trajectory that is cut short costs only efficiency, so a few are not worth a warning.
+const HARMLESS_CAPPED_SHARE: f64 = 0.01;
 
 /// Follows Hamilton's equations by leapfrog steps, for [`HMCKernel`] or [`NUTSKernel`].
 ///
@@ -264,7 +266,7 @@ impl<const NO_U_TURN: bool> TransitionKernel for Hamiltonian<NO_U_TURN> {
                 "{divergences} of {trajectories} trajectories diverged, so a narrow part of the target may have been missed: raise target_acceptance, or reparametrise"
             ));
         }
-        if capped > 0 {
+        if capped as f64 > HARMLESS_CAPPED_SHARE * trajectories as f64 {
             report.warnings.push(format!(
                 "{capped} of {trajectories} trajectories were cut short by max_depth = {}: check the gradient, raise max_depth, or pull the problem back through a map",
                 self.length
