@@ -116,6 +116,26 @@ def test_blocks_keep_their_own_counts_and_steps():
     assert np.median(wide.step_sizes / narrow.step_sizes) == pytest.approx(1000, rel=0.2)
 
 
+@pytest.mark.parametrize("name", ["walk", "AM", "MALA", "DRAM", "GMH", "Gibbs", "HMC", "NUTS"])
+@pytest.mark.parametrize(("centre", "sd"), [(1e4, 1), (1e3, 1e-3), (0, 1e-8), (0, 1e8)])
+def test_the_default_burn_in_finds_a_distant_target_at_any_scale(name, centre, sd):
+    def log_density(xs):
+        return standard_normal((xs - centre) / sd), (centre - xs) / sd**2
+
+    problem = pb.SamplingProblem(log_density, 2, gradient=True, vectorized=True)
+    result = run(problem, KERNELS[name], 1500)
+    assert np.abs(result.xs - centre).max() < 6 * sd
+    assert_moments(result, centre, sd**2)
+
+
+@pytest.mark.parametrize("name", ["walk", "AM", "MALA", "HMC", "NUTS"])
+@pytest.mark.filterwarnings("ignore")
+def test_a_coordinate_that_the_target_ignores_stays_finite_and_is_flagged(name):
+    problem = pb.SamplingProblem(lambda xs: standard_normal(xs[:, :1]), 2, vectorized=True)
+    result = run(problem, KERNELS[name], 100, chains=2, burn_in=300 if name == "NUTS" else 3000)
+    assert np.isfinite(result.xs).all() and not result.converged
+
+
 def test_a_given_step_stays():
     for kernel in [walk(0.25), pb.MHKernel(pb.MALAProposal(0.5)), pb.HMCKernel(2, 0.5)]:
         result = run(normal_problem(2), kernel, 10, burn_in=100)
@@ -166,7 +186,7 @@ def test_tempering_weighs_separated_modes_on_a_ladder_of_equal_swaps():
         )
 
     problem = pb.InferenceProblem(log_likelihood, pb.Gaussian([0, 0]), vectorized=True)
-    result = run(problem, pb.ParallelTempering(walk()), 5000, [1, 1])
+    result = run(problem, pb.ParallelTempering(walk()), 10_000, [1, 1])
     assert_mean(result.transformed(lambda xs: xs[:, 0] > 0, vectorized=True), 0.25, 0.015)
     assert np.ptp(result.ladder.swap_rates) < 0.15 and result.ladder.round_trips > 100
     exact = np.log(4 / 2501) - 2500 / 2501

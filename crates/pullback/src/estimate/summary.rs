@@ -4,7 +4,9 @@ use std::fmt;
 
 use super::estimator::{chain_error, cloud};
 use super::quantiles::quantiles;
-use super::{Dependence, Diagnostics, Draws, MIN_ESS, SampleEstimator, cap_note, chain_doubts, diagnose};
+use super::{
+    Dependence, Diagnostics, Draws, MIN_ESS, SampleEstimator, cap_note, chain_doubts, diagnose,
+};
 
 const LEVELS: [f64; 3] = [0.05, 0.5, 0.95];
 

@@ -34,3 +34,4 @@ pub use report::{KernelInfo, KernelReport, Ladder};
 pub use result::{MCMCResult, Stopped};
 pub use run::RunState;
 pub use start::Start;
+pub use tuning::Feedback;

@@ -2,8 +2,8 @@
 //!
 //! Robbins and Monro's iteration log s ← log s + (α − α*) / n^0.75, where n counts only the changes
 //! of sign of α − α* (Kesten 1958). The gain so stays high until the right scale has been found.
-//! The count starts again whenever the step has drifted tenfold, as it does while a chain that
-//! began far away closes in on a narrow target.
+//! The count starts again whenever the step has drifted tenfold, or the chain is seen to be still
+//! climbing towards the target.
 
 const STEP: usize = 0;
 const SIGN_CHANGES: usize = 1;
@@ -15,6 +15,26 @@ const DRIFT: f64 = 10.0;
 const GAIN_DECAY: f64 = 0.75;
 /// Keeps a step's square finite and positive, whatever the target.
 const STEP_RANGE: f64 = 1e150;
+
+/// At equilibrium the mean acceptance ratio is at most 1, so its logarithm passes this less than once
+/// in 160,000 steps.
+const CLIMBING_LOG_RATIO: f64 = 12.0;
+
+/// What a step of burn-in says about its proposal.
+#[derive(Debug, Clone, Copy, PartialEq)]
+#[non_exhaustive]
+pub struct Feedback {
+    /// The probability that it was accepted.
+    pub acceptance: f64,
+    /// Whether its acceptance ratio was too large for a chain that has reached its target.
+    pub is_climbing: bool,
+}
+
+impl Feedback {
+    pub(super) fn new(acceptance: f64, log_ratio: f64) -> Self {
+        Self { acceptance, is_climbing: log_ratio > CLIMBING_LOG_RATIO }
+    }
+}
 
 /// The tuning numbers for a first step size.
 pub(super) fn begin(step: f64) -> Vec<f64> {
@@ -57,16 +77,20 @@ impl StepSize {
         self.0.unwrap_or_else(|| step(tuning))
     }
 
-    pub fn adapt(self, tuning: &mut [f64], error: f64, largest: f64) {
+    pub fn adapt(self, tuning: &mut [f64], feedback: Feedback, rate: f64) {
         if self.0.is_none() {
-            adapt(tuning, error, largest);
+            adapt(tuning, feedback, rate, f64::INFINITY);
         }
     }
 }
 
-/// Learns from the `error` α − α* of one step. The step size never exceeds `largest`.
-pub(super) fn adapt(tuning: &mut [f64], error: f64, largest: f64) {
-    if error * tuning[LAST_ERROR] < 0.0 {
+/// Learns from one step, aiming at the acceptance `rate`. The step size never exceeds `largest`.
+pub(super) fn adapt(tuning: &mut [f64], feedback: Feedback, rate: f64, largest: f64) {
+    let error = feedback.acceptance - rate;
+    // On a slope half of all steps are accepted, however short, so only a high gain finds the way.
+    if feedback.is_climbing {
+        tuning[SIGN_CHANGES] = 1.0;
+    } else if error * tuning[LAST_ERROR] < 0.0 {
         tuning[SIGN_CHANGES] += 1.0;
     }
     tuning[LAST_ERROR] = error;

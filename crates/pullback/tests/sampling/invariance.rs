@@ -48,7 +48,11 @@ impl Exact {
     fn bounded_and_curved() -> Self {
         let product = |laws: [_; DIM]| Box::new(Prior::new(laws.map(Result::unwrap)).unwrap());
         Self {
-            law: product([Law::log_uniform(1.0, 4.0), Law::exponential(0.5), Law::normal(0.0, 0.7)]),
+            law: product([
+                Law::log_uniform(1.0, 4.0),
+                Law::exponential(0.5),
+                Law::normal(0.0, 0.7),
+            ]),
             power: 1,
             prior: product([Law::uniform(1.0, 4.0), Law::exponential(0.6), Law::normal(2.0, 1.5)]),
             rough: Gaussian::diagonal(&[2.2, 1.2, 2.0], &[1.0, 1.4, 1.2]).unwrap(),
@@ -103,7 +107,8 @@ impl Exact {
     fn worst_z(&self, result: &MCMCResult) -> f64 {
         let ends = || result.xs().chunks(DIM);
         for at in 0..DIM {
-            let moved = ends().zip(self.draws()).filter(|(end, start)| end[at] != start[at]).count();
+            let moved =
+                ends().zip(self.draws()).filter(|(end, start)| end[at] != start[at]).count();
             assert!(moved > CHAINS / 3, "only {moved} chains moved in {:?}", result.report());
         }
         let straight: Vec<f64> = ends().flat_map(|x| self.straighten(x)).collect();
@@ -138,7 +143,8 @@ struct Block {
 impl Block {
     fn new(exact: &Exact, problem: &Problem, coordinates: &[usize]) -> Self {
         let (dim, is_white) = (coordinates.len(), problem.map().is_some());
-        let mean = coordinates.iter().map(|&at| if is_white { 0.1 } else { exact.rough.mean()[at] });
+        let mean =
+            coordinates.iter().map(|&at| if is_white { 0.1 } else { exact.rough.mean()[at] });
         let covariance: Vec<_> =
             (0..dim * dim).map(|at| if at % (dim + 1) == 0 { 1.1 } else { 0.2 }).collect();
         let guess = Gaussian::from_covariance(&mean.collect::<Vec<_>>(), &covariance).unwrap();
@@ -154,7 +160,8 @@ impl Block {
         let guess = || self.guess.clone();
         let walk = Arc::new(MHProposal::new(0.6).unwrap());
         let langevin = Arc::new(MALAProposal::new(0.3).unwrap());
-        let mixture = MixtureProposal::new(vec![walk.clone(), langevin.clone(), self.pcn(0.5)], None);
+        let mixture =
+            MixtureProposal::new(vec![walk.clone(), langevin.clone(), self.pcn(0.5)], None);
         vec![
             walk,
             langevin,
@@ -174,7 +181,8 @@ impl Block {
     /// One of each kind that is not made of other kernels.
     fn simple_kernels(&self) -> Vec<Kernel> {
         let langevin = || Arc::new(MALAProposal::new(0.6).unwrap());
-        let stages: Vec<Arc<dyn Proposal>> = vec![Arc::new(MHProposal::new(2.0).unwrap()), langevin(), self.pcn(0.2)];
+        let stages: Vec<Arc<dyn Proposal>> =
+            vec![Arc::new(MHProposal::new(2.0).unwrap()), langevin(), self.pcn(0.2)];
         vec![
             MHKernel::shared(self.pcn(2.0)).into(),
             MHKernel::shared(langevin()).into(),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::proposer::{Attempts, Proposer, ProposerState, acceptance, accepts};
+use super::proposer::{Attempts, Proposer, ProposerState, accepts, feedback};
 use super::{Plan, Step, TransitionKernel};
 use crate::math::normal;
 use crate::mcmc::proposal::positive;
@@ -267,7 +267,7 @@ impl TransitionKernel for DRKernel {
             for chain in (0..chains.len()).filter(|_| proposer.adapts(step)) {
                 if let Some(log_ratio) = state.paths[chain * stages + stage].stage_log_ratio {
                     let (own, position) = (&mut state.proposers[stage], chains.position(chain));
-                    proposer.adapt(own, step, chain, position, || acceptance(log_ratio));
+                    proposer.adapt(own, step, chain, position, || feedback(log_ratio));
                 }
             }
         }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::proposer::{Attempts, Proposer, ProposerState, acceptance};
 use super::{Plan, Step, TransitionKernel};
-use crate::mcmc::{KernelReport, Proposal};
+use crate::mcmc::{Feedback, KernelReport, Proposal};
 use crate::model::{Problem, States, Target};
 use crate::run::{Error, Purpose, Result, Stream, zeros};
 
@@ -120,12 +120,13 @@ fn next_place(sums: &[f64], place: usize, stream: &mut Stream) -> usize {
 
 /// What the proposal is tuned on. The chance of a move alone would make steps too long, and that of
 /// one candidate too short, so this is their geometric mean.
-fn tuning_acceptance(sums: &[f64]) -> f64 {
+fn feedback(sums: &[f64]) -> Feedback {
     let (total, own) = (sums[sums.len() - 1], sums[0]);
     let others = || (1..sums.len()).map(|at| weight(sums, at)).filter(|&weight| weight > 0.0);
     let any: f64 = others().map(|weight| weight / (total - weight.min(own))).sum();
     let one: f64 = others().map(|weight| weight / weight.max(own)).sum();
-    (any * one / (sums.len() - 1) as f64).sqrt()
+    let count = (sums.len() - 1) as f64;
+    Feedback::new((any * one / count).sqrt(), ((total - own) / (count * own)).ln())
 }
 
 impl TransitionKernel for GMHKernel {
@@ -178,8 +179,8 @@ impl TransitionKernel for GMHKernel {
             }
             state.attempts.count(step, accepted[chain]);
             if is_fresh && self.proposer.adapts(step) {
-                let (position, acceptance) = (chains.position(chain), || tuning_acceptance(sums));
-                self.proposer.adapt(&mut state.proposer, step, chain, position, acceptance);
+                let position = chains.position(chain);
+                self.proposer.adapt(&mut state.proposer, step, chain, position, || feedback(sums));
             }
         }
         Ok(())

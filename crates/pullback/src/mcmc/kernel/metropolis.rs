@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::proposer::{Attempts, Proposer, ProposerState, acceptance, accepts};
+use super::proposer::{Attempts, Proposer, ProposerState, accepts, feedback};
 use super::{Plan, Step, TransitionKernel};
 use crate::estimate::{WeightSummary, WeightTally};
 use crate::mcmc::{KernelReport, Proposal};
@@ -137,7 +137,7 @@ impl TransitionKernel for MHKernel {
             for (chain, &log_ratio) in state.log_ratios.iter().enumerate() {
                 let position = chains.position(chain);
                 self.proposer
-                    .adapt(&mut state.proposer, step, chain, position, || acceptance(log_ratio));
+                    .adapt(&mut state.proposer, step, chain, position, || feedback(log_ratio));
             }
         }
         Ok(())

@@ -7,7 +7,7 @@ use rand_distr::Exp1;
 use serde::{Deserialize, Serialize};
 
 use super::{Plan, Step};
-use crate::mcmc::{Features, KernelInfo, Proposal};
+use crate::mcmc::{Features, Feedback, KernelInfo, Proposal};
 use crate::model::{Densities, Site, States};
 use crate::run::{Purpose, Result, Stream, zeros};
 
@@ -127,11 +127,11 @@ impl Proposer {
         step: Step,
         chain: usize,
         to: &[f64],
-        acceptance: impl FnOnce() -> f64,
+        feedback: impl FnOnce() -> Feedback,
     ) {
         let range = state.range(chain);
         if step.adapt {
-            self.proposal.adapt(&mut state.tunings[range], to, acceptance());
+            self.proposal.adapt(&mut state.tunings[range], to, feedback());
         } else {
             self.proposal.keep_adapting(&mut state.tunings[range], to);
         }
@@ -153,6 +153,11 @@ impl Proposer {
 pub(super) fn accepts(log_ratio: f64, stream: &mut Stream) -> bool {
     // −log U is exponential, and is drawn without a logarithm.
     log_ratio + stream.sample::<f64, _>(Exp1) >= 0.0
+}
+
+/// What a Metropolis decision says about its proposal.
+pub(super) fn feedback(log_ratio: f64) -> Feedback {
+    Feedback::new(acceptance(log_ratio), log_ratio)
 }
 
 /// The probability that [`accepts`] does.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Features, Proposal, check_size, positive};
+use super::{Features, Feedback, Proposal, check_size, positive};
 use crate::distribution::Gaussian;
 use crate::math::panels::{self, factor_len, matrix_len};
 use crate::math::sums::sum_over;
@@ -250,9 +250,9 @@ impl Proposal for AMProposal {
         true
     }
 
-    fn adapt(&self, tuning: &mut [f64], position: &[f64], acceptance: f64) {
+    fn adapt(&self, tuning: &mut [f64], position: &[f64], feedback: Feedback) {
         if self.scale.is_none() && self.interval.is_none() {
-            tuning::adapt(tuning, acceptance - tuning::walk_rate(position.len()), f64::INFINITY);
+            tuning::adapt(tuning, feedback, tuning::walk_rate(position.len()), f64::INFINITY);
         }
         self.observe(tuning, position);
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::random_walk::{displace, whitened_square};
-use super::{Features, Proposal, check_size};
+use super::{Features, Feedback, Proposal, check_size};
 use crate::distribution::Gaussian;
 use crate::math::normal::LOG_SQRT_2PI;
 use crate::math::sums::sum_over;
@@ -151,9 +151,9 @@ impl Proposal for CrankNicolsonProposal {
         if self.fixed.is_some() { Vec::new() } else { tuning::begin(0.5) }
     }
 
-    fn adapt(&self, tuning: &mut [f64], position: &[f64], acceptance: f64) {
+    fn adapt(&self, tuning: &mut [f64], position: &[f64], feedback: Feedback) {
         if self.fixed.is_none() {
-            tuning::adapt(tuning, acceptance - tuning::walk_rate(position.len()), 1.0);
+            tuning::adapt(tuning, feedback, tuning::walk_rate(position.len()), 1.0);
         }
     }
 }

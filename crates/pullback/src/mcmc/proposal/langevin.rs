@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::random_walk::{displace, whitened_square};
-use super::{Features, Proposal, check_size, positive};
+use super::{Features, Feedback, Proposal, check_size, positive};
 use crate::distribution::Gaussian;
 use crate::math::sums::sum_over;
 use crate::mcmc::tuning::StepSize;
@@ -108,8 +108,8 @@ impl Proposal for MALAProposal {
         self.sd.begin(1.65 * (dim as f64).powf(-1.0 / 6.0))
     }
 
-    fn adapt(&self, tuning: &mut [f64], _: &[f64], acceptance: f64) {
-        self.sd.adapt(tuning, acceptance - BEST_RATE, f64::INFINITY);
+    fn adapt(&self, tuning: &mut [f64], _: &[f64], feedback: Feedback) {
+        self.sd.adapt(tuning, feedback, BEST_RATE);
     }
 
     fn step_size(&self, tuning: &[f64]) -> Option<f64> {

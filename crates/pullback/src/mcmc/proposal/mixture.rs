@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rand::RngExt;
 
-use super::{Features, Proposal, positive};
+use super::{Features, Feedback, Proposal, positive};
 use crate::math::normal;
 use crate::model::{Problem, Site};
 use crate::run::{Error, Result, Stream};
@@ -126,9 +126,9 @@ impl Proposal for MixtureProposal {
         self.components.iter().any(|part| part.needs_tuning(dim))
     }
 
-    fn adapt(&self, tuning: &mut [f64], position: &[f64], acceptance: f64) {
+    fn adapt(&self, tuning: &mut [f64], position: &[f64], feedback: Feedback) {
         let (component, own) = self.chosen(tuning);
-        component.adapt(&mut tuning[own], position, acceptance);
+        component.adapt(&mut tuning[own], position, feedback);
     }
 
     fn keep_adapting(&self, tuning: &mut [f64], position: &[f64]) {

@@ -18,6 +18,7 @@ pub use random_walk::MHProposal;
 
 use std::fmt::Debug;
 
+use super::Feedback;
 use crate::map::Map;
 use crate::model::{Problem, Site};
 use crate::run::{Error, Result, Stream};
@@ -123,8 +124,8 @@ pub trait Proposal: Debug + Send + Sync {
         !self.initial_tuning(dim).is_empty()
     }
 
-    /// Learns from a step of burn-in, given where it ended and its acceptance probability.
-    fn adapt(&self, _tuning: &mut [f64], _position: &[f64], _acceptance: f64) {}
+    /// Learns from a step of burn-in, given where it ended and how it went.
+    fn adapt(&self, _tuning: &mut [f64], _position: &[f64], _feedback: Feedback) {}
 
     /// Learns from a step after burn-in, if it [keeps adapting](Features::keeps_adapting).
     fn keep_adapting(&self, _tuning: &mut [f64], _position: &[f64]) {}

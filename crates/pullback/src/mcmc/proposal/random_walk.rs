@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Features, Proposal, check_size, positive};
+use super::{Features, Feedback, Proposal, check_size, positive};
 use crate::distribution::Gaussian;
 use crate::math::sums::sum_over;
 use crate::mcmc::tuning::{self, StepSize};
@@ -71,8 +71,8 @@ impl Proposal for MHProposal {
         self.sd.begin(tuning::walk_scale(dim))
     }
 
-    fn adapt(&self, tuning: &mut [f64], position: &[f64], acceptance: f64) {
-        self.sd.adapt(tuning, acceptance - tuning::walk_rate(position.len()), f64::INFINITY);
+    fn adapt(&self, tuning: &mut [f64], position: &[f64], feedback: Feedback) {
+        self.sd.adapt(tuning, feedback, tuning::walk_rate(position.len()));
     }
 
     fn step_size(&self, tuning: &[f64]) -> Option<f64> {

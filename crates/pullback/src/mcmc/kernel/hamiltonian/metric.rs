@@ -11,6 +11,8 @@ use crate::model::Site;
 use crate::run::{Result, zeros};
 
 const FIRST_WINDOW: usize = 6;
+/// Keeps positions finite along a coordinate that the target ignores.
+const MAX_VARIANCE: f64 = 1e150;
 const FIRST_DEPTH: usize = 3;
 const STEPS_PER_DEPTH: usize = 3;
 /// The share of burn-in after which only the step size is tuned.
@@ -114,7 +116,7 @@ impl Metric {
             let is_curved = slope > 1e-10 * count * mean_slope * mean_slope;
             let variance =
                 if is_curved { position.sqrt() / slope.sqrt() } else { position / count };
-            if variance.is_normal() {
+            if variance.is_normal() && variance < MAX_VARIANCE {
                 let shrinkage = (self.variances[at] / variance).sqrt();
                 largest = Some(shrinkage.max(largest.unwrap_or(0.0)));
                 self.set(at, variance);

@@ -11,7 +11,7 @@ use self::trajectory::{Outcome, Trajectory};
 use super::{Plan, Step, TransitionKernel};
 use crate::mcmc::proposal::positive;
 use crate::mcmc::tuning::{self, StepSize};
-use crate::mcmc::{KernelInfo, KernelReport};
+use crate::mcmc::{Feedback, KernelInfo, KernelReport};
 use crate::model::{States, Target};
 use crate::run::{Error, Purpose, Result};
 
@@ -164,7 +164,11 @@ impl<const NO_U_TURN: bool> Hamiltonian<NO_U_TURN> {
         for (chain, Particle { tuning, metric, trajectory }) in
             state.particles.iter_mut().enumerate()
         {
-            tuning::adapt(tuning, trajectory.acceptance() - self.target_acceptance, f64::INFINITY);
+            self.step_size.adapt(
+                tuning,
+                Feedback::new(trajectory.acceptance(), 0.0),
+                self.target_acceptance,
+            );
             metric.observe(chains.site(chain));
             if let Some(shrinkage) = ends_window.then(|| metric.refresh()).flatten() {
                 // Too long a step is mended by short trajectories, and too short a one by long ones.

@@ -137,7 +137,7 @@ impl<K: TransitionKernel> ParallelTempering<K> {
                 state.schedule.observe(pair, acceptance(log_ratio(state, pair)));
             }
             if !step.adapt {
-                state.stones.add(pair, state.schedule.gap(pair) * lower);
+                state.stones.add(chain, pair, state.schedule.gap(pair) * lower);
             }
         }
         for pair in (state.steps % 2..self.betas.len() - 1).step_by(2) {
