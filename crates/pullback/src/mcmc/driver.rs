@@ -102,7 +102,7 @@ impl<'a, K: TransitionKernel> MultiChainMCMC<'a, K> {
         let (dim, chains, options) = (self.problem.dim(), self.chains, &self.options);
         let unsettled = *start == Start::Drawn || self.kernel.needs_tuning(dim);
         let burn_in = options.burn_in.unwrap_or(if unsettled { DEFAULT_BURN_IN } else { 0 });
-        let steps = options.count_steps(burn_in, options.num_samples)?;
+        let steps = options.count_steps(self.length_name, burn_in, options.num_samples)?;
         options.check_room(self.length_name, chains, dim)?;
         let seed = seed_or_fresh(options.seed);
         let plan = Plan { dim, chains, steps, burn_in, targets: 1, seed };

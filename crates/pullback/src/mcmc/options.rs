@@ -71,10 +71,11 @@ impl ChainOptions {
     }
 
     /// The steps to take, if `draws` are kept after the first `dropped`.
-    pub(super) fn count_steps(&self, dropped: usize, draws: usize) -> Result<usize> {
-        let too_many = |name| Error::invalid(name, "is too large: the steps cannot be counted");
-        let steps = draws.checked_mul(self.thin).ok_or_else(|| too_many("thin"))?;
-        steps.checked_add(dropped).ok_or_else(|| too_many("burn_in"))
+    pub(super) fn count_steps(&self, name: &str, dropped: usize, draws: usize) -> Result<usize> {
+        draws.checked_mul(self.thin).and_then(|steps| steps.checked_add(dropped)).ok_or_else(|| {
+            let (_, largest) = (draws, name).max((self.thin, "thin")).max((dropped, "burn_in"));
+            Error::invalid(largest, "is too large: the steps cannot be counted")
+        })
     }
 }
 

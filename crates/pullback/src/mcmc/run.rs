@@ -85,7 +85,11 @@ impl<'r, 'a, K: TransitionKernel> Run<'r, 'a, K> {
         monitor: &'r dyn Monitor,
     ) -> Result<Self> {
         let options = &sampler.options;
-        let last_step = options.count_steps(last_kept(state, options.thin), num_samples)?;
+        let last_step = options.count_steps(
+            sampler.length_name,
+            last_kept(state, options.thin),
+            num_samples,
+        )?;
         let room = if options.may_stop_early() { num_samples.min(FIRST_ROOM) } else { num_samples };
         let qoi = sampler.problem.qoi();
         let recorder = Recorder::new(sampler.length_name, &state.chains, qoi, earlier, room)?;
