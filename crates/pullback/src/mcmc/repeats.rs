@@ -58,6 +58,7 @@ impl Candidates {
             }
         }
         Ok(MCMCResult {
+            least_ess: crate::estimate::MIN_ESS,
             draws: Draws::from_run(xs, chains, dim, run.names),
             potentials,
             qois: None,
