@@ -58,6 +58,10 @@ def test_blocks_marked_py_run_where_their_library_is_installed(page, library, tm
     run(tmp_path / "page.py", tmp_path)
 
 
-@pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=os.path.basename)
+# test_sample.py runs lynx_hare.py, and checks what it prints.
+EXAMPLES = sorted(set(ROOT.glob("examples/*.py")) - {ROOT / "examples" / "lynx_hare.py"})
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=os.path.basename)
 def test_example_runs_and_prints(example):
     assert run(example, ROOT).strip()

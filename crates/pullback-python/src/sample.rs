@@ -1,6 +1,7 @@
 //! `pullback.sample` and the map that it returns.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use pullback::dirt::MixtureMap;
 use pullback::{DirtOptions, OnError, SampleOptions, SampleResult};
@@ -59,7 +60,8 @@ pub fn sample<'py>(
     let options = SampleOptions {
         ess,
         max_evaluations: optional("max_evaluations", max_evaluations, count)?.map(|n| n as u64),
-        max_time: optional("max_seconds", max_seconds, seconds)?,
+        // Infinity is no limit at all.
+        max_time: optional("max_seconds", max_seconds, seconds)?.filter(|&t| t < Duration::MAX),
         on_error,
         seed,
     };
