@@ -64,6 +64,8 @@ pub struct Bowl {
     pub value: f64,
     /// Whether the gradient vanishes at the centre.
     pub stationary: bool,
+    /// Whether it is nearly level in some direction, as a point on a ridge is.
+    pub flat: bool,
     /// The top of the quadratic and its height. It is the centre, unless it lies outside the support.
     apex: (Vec<f64>, f64),
     /// Orthonormal, one after another.
@@ -95,7 +97,7 @@ impl Bowl {
         let mut frame = vec![0.0; dim * dim];
         let at_edge = origin != top.point();
         let mut newton = origin;
-        let (mut trusted, mut saddle, mut squared_distance) = (true, false, 0.0);
+        let (mut trusted, mut saddle, mut flat, mut squared_distance) = (true, false, false, 0.0);
         for (k, column) in frame.chunks_exact_mut(dim).enumerate() {
             let (curvature, vector) = (eigen.S()[k], eigen.U().col(k));
             for (weight, old) in vector.iter().zip(top.frame().chunks_exact(dim)) {
@@ -103,6 +105,7 @@ impl Bowl {
             }
             let length = column.iter().map(|entry| entry * entry).sum::<f64>().sqrt();
             saddle |= curvature < -0.1 * length * length;
+            flat |= curvature < 0.2 * (length / WIDEST).powi(2);
             let curvature = curvature.max((length / WIDEST).powi(2));
             trusted &= (TRUSTED.0..TRUSTED.1).contains(&curvature);
             let scale = curvature.max(TRUSTED.0).sqrt().recip();
@@ -135,7 +138,7 @@ impl Bowl {
             (centre.clone(), value)
         };
         let stationary = top.outcome() == Some(Outcome::Arrived) && trusted;
-        let mut bowl = Self { centre, value, stationary, apex, axes, widths };
+        let mut bowl = Self { centre, value, stationary, flat, apex, axes, widths };
         Ok(if bowl.measure_widths(log_density)? { Fit::Bowl(bowl) } else { Fit::Failed })
     }
 

@@ -1,5 +1,7 @@
 //! Many climbs in lockstep, and the modes they reach.
 
+use std::cell::Cell;
+
 use super::laplace::{Bowl, Fit, Mode};
 use super::{LogDensity, evaluate, starts};
 use crate::math::climber::{Climber, Outcome};
@@ -162,7 +164,7 @@ impl ModeSearch {
     fn breadth(&self) -> f64 {
         let floor = self.lightest_kept() + 0.5 * NEGLIGIBLE;
         // Climbs that stop short end in different places, which is no sign of many modes.
-        let found = self.bowls.iter().filter(|bowl| bowl.stationary && bowl.log_mass() >= floor);
+        let found = self.bowls.iter().filter(|bowl| bowl.stationary && !bowl.flat && bowl.log_mass() >= floor);
         (found.count() as f64 / 3.0).powf(1.5).clamp(1.0, 8.0)
     }
 
@@ -201,9 +203,19 @@ impl ModeSearch {
         let most =
             (FULL_BATCH as f64 * crate::tune("POOL", 1.15) / (dim as f64 + 2.5)).max(4.0) as usize;
         let (mut climbs, mut spent, mut overtime): (Vec<Climb>, f64, f64) = (Vec::new(), 0.0, 0.0);
+        let total = Cell::new(0.0);
+        let log_density = &mut |points: &[f64], values: &mut [f64]| {
+            total.set(total.get() + values.len() as f64);
+            log_density(points, values)
+        };
         loop {
             let allowance = allowance * self.breadth();
-            let open = spent < allowance;
+            // Besides its climbs, a search pays for Hessians, and needs a few of those in any case.
+            let fitting = total.get() - spent - overtime;
+            let open = spent + (fitting - (MOST_FITS * dim * dim) as f64).max(0.0) < allowance;
+            if !self.bowls.is_empty() && fitting > allowance + (2 * MOST_FITS * dim * dim) as f64 {
+                return Ok(());
+            }
             let asked = |climbs: &[Climb]| climbs.iter().map(|c| c.climber.asks()).sum::<usize>();
             while open && climbs.len() < most && asked(&climbs) < FULL_BATCH {
                 let Some(climb) = waiting.next() else { break };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::builder::Builder;
 use super::options::FEW_VARIABLES;
-use super::regression::{Archive, Blend, Component, Order, moments, refit};
+use super::regression::{Aim, Archive, Blend, Component, Order, moments, refit};
 use super::target::{Covers, Target};
 use super::{BuildReport, DirtOptions, LayerKind, LayerReport, Stop};
 use crate::approximate::Mode;
@@ -142,7 +142,7 @@ fn bent_gaussian(
                 // Its own draws show where it has put mass that should not be there.
                 add_draws(&mut archive, &single, count / 2)?;
             }
-            refit(&mut single, &archive, 4, monitor)?;
+            refit(&mut single, &archive, Aim::Density, 4, monitor)?;
             let before = distance;
             (distance, lost) = judge(&archive, &single)?;
             if round > 0 && (distance > 0.9 * before || distance > NEAR) {

@@ -9,7 +9,7 @@ use crate::run::{Error, Result, Stream};
 /// The most draws spent on looking for any point of positive density.
 const MAX_SEARCH: usize = 64_000;
 /// A search for the support ends once this many points have positive density.
-const ENOUGH_INSIDE: usize = 50;
+const ENOUGH_INSIDE: usize = 8;
 
 /// Draws from the first guess until enough of them have positive density.
 pub fn first_samples(target: &mut Target, count: usize, stream: &mut Stream) -> Result<Samples> {

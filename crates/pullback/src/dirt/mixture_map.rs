@@ -23,8 +23,8 @@ pub struct MixtureMap {
 }
 
 impl MixtureMap {
-    pub(crate) fn new(prior: Arc<dyn Map>, fit: &Blend) -> Self {
-        Self { prior, fit: Arc::new(fit.clone()), proposal: Arc::new(fit.guarded()) }
+    pub(crate) fn new(prior: Arc<dyn Map>, fit: &Blend, proposal: &Blend) -> Self {
+        Self { prior, fit: Arc::new(fit.clone()), proposal: Arc::new(proposal.clone()) }
     }
 
     /// The number of triangular maps.

@@ -147,21 +147,6 @@ impl Blend {
         Self { dim: self.dim, components, widths, prior_share, error: self.error }
     }
 
-    /// The proposal to sample by. Wider copies guard the tails, and a share of the prior bounds the
-    /// weights of a bounded likelihood.
-    pub fn guarded(&self) -> Self {
-        let unit = (self.dim as f64).sqrt().recip();
-        let wider = [
-            (
-                (crate::tune("W1", 2.0) * self.error)
-                    .clamp(crate::tune("W1MIN", 0.04), crate::tune("W1MAX", 0.15)),
-                1.0 + crate::tune("F1", 1.2) * unit,
-            ),
-            (crate::tune("W2", 0.01), 1.0 + crate::tune("F2", 4.0) * unit),
-        ];
-        self.proposal(&wider, 0.005, 0.02)
-    }
-
     /// Turns draws from N(0, I) into draws from a proposal, on this thread.
     ///
     /// The quantile of the first coordinate chooses a component and a width. Its place within that

@@ -8,7 +8,6 @@ use super::{Blend, Component, Order};
 use crate::approximate::Mode;
 use crate::dirt::pool::log_add;
 use crate::run::Result;
-use crate::tune;
 
 /// The Gaussian with the weighted mean and covariance of the points, and the weights' sum as its
 /// weight. Few effective points cannot tell a covariance, so it is drawn towards that of `like`.
@@ -90,7 +89,7 @@ pub fn patch(
         near.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
         weights.fill(0.0);
         near.iter()
-            .take(tune("NEAR", 6.0) as usize * (dim + 1))
+            .take(6 * (dim + 1))
             .for_each(|&(_, i)| weights[i] = 1.0);
         let Some(local) = cluster(us, &weights, Some(&patch)) else { return Ok(None) };
         patch = local;
@@ -98,8 +97,8 @@ pub fn patch(
     let mass: f64 = weights.iter().zip(&target.values).map(|(near, share)| near * share).sum();
     patch.log_weight = mass.ln() + target.log_mass;
     // One huge weight must not make a spike of it.
-    let cap = 1.0 / (archive.len() as f64).sqrt() * tune("PATCHCAP", 0.1);
-    for _ in 0..tune("EM", 3.0) as usize {
+    let cap = 1.0 / (archive.len() as f64).sqrt() * 0.1;
+    for _ in 0..3 {
         let own = Blend::new(dim, vec![patch.clone()]).log_densities(us)?;
         let mut mass = 0.0;
         for (i, weight) in weights.iter_mut().enumerate() {

@@ -1,7 +1,7 @@
 //! The part of the loss that makes a mixture cover the target's mass.
 
 use super::data::Values;
-use super::{Archive, Blend};
+use super::{Aim, Archive, Blend};
 use crate::tune;
 
 /// A multiple of the Kullback-Leibler divergence ∫ eʸ (y − m) − eʸ + eᵐ, for the log target y and
@@ -28,6 +28,7 @@ impl Coverage {
         targets: &[f64],
         fitted: &[f64],
         fit: &Blend,
+        aim: Aim,
         least_noise: f64,
     ) -> Self {
         let target = archive.shares(targets);
@@ -37,17 +38,17 @@ impl Coverage {
         let total: f64 = capped().sum();
         let effective = total * total / capped().map(|share| share * share).sum::<f64>();
         let dispersion = 8.0 * target.hellinger(&archive.shares(fitted)).powi(2);
-        let plenty = (effective / (tune("PLENTY", 5.0) * fit.term_count() as f64)).min(1.0);
-        let weight = (plenty * tune("PL2", 2.0)).min(1.0).powf(tune("PLP", 1.0))
-            * tune("MASS", 1.0)
-            * effective
-            / (total * dispersion.clamp(least_noise.powi(2), 1.0));
+        let plenty = match aim {
+            Aim::Density => (effective / (tune("PLENTY", 5.0) * fit.term_count() as f64)).min(1.0),
+            Aim::Mass => 1.0,
+        };
+        let weight = (2.0 * plenty).min(1.0) * effective / (total * dispersion.clamp(least_noise.powi(2), 1.0));
         let log_volume = |(share, coverage): (&f64, &f64)| {
             (weight * (cap / share).min(1.0)).ln() - coverage - target.log_mass
         };
         Self {
             log_volumes: target.values.iter().zip(&archive.log_coverage).map(log_volume).collect(),
-            fade: (1.0 + plenty * plenty * dispersion * tune("FADE", 20.0)).sqrt().recip(),
+            fade: f64::from(aim == Aim::Density) / (1.0 + plenty * plenty * dispersion * tune("FADE", 20.0)).sqrt(),
             exact: (dispersion / (dispersion + tune("EXACT", 1.0)))
                 .powi(2)
                 .min(tune("EXACTMAX", 1.0)),

@@ -6,7 +6,6 @@ use super::coverage::Coverage;
 use crate::map::{WIDTH, polynomial::Scored};
 use crate::math::column::Column;
 use crate::run::Result;
-use crate::tune;
 
 pub type Values = Column<WIDTH>;
 
@@ -14,6 +13,19 @@ pub type Values = Column<WIDTH>;
 const LEAST_TRUST: f64 = 1e-3;
 /// No fit needs to be better than this, in log density.
 const LEAST_NOISE: f64 = 0.04;
+/// A residual of more than this many typical ones counts by its logarithm.
+const HORIZON: f64 = 6.0;
+/// The depth at which trust has fallen to a half.
+const REACH: f64 = 6.0;
+
+/// What a fit follows.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Aim {
+    /// The log density, and the mass where that is too rough.
+    Density,
+    /// The mass alone.
+    Mass,
+}
 
 /// A few points, by columns. Padding has no trust.
 pub struct Block {
@@ -68,7 +80,7 @@ pub struct Misfit {
 
 impl Data {
     /// Weighs the archive's points for the present `fit`, and sets its ranges to cover them.
-    pub fn new(archive: &Archive, fit: &mut Blend) -> Result<Self> {
+    pub fn new(archive: &Archive, fit: &mut Blend, aim: Aim) -> Result<Self> {
         let (dim, targets) = (fit.dim, archive.log_targets(1.0));
         let fitted = fit.log_densities(&archive.us)?;
         let trusts = trusts(archive, &targets, &fitted);
@@ -80,7 +92,7 @@ impl Data {
         kept.drain(..kept.len().saturating_sub(most));
 
         let mut sizes: Vec<f64> = (kept.iter().filter(|&&i| targets[i] > fitted[i] - 1e3))
-            .filter(|&&i| trusts[i] > tune("NOISETRUST", 0.1))
+            .filter(|&&i| trusts[i] > 0.1)
             .map(|&i| (trusts[i] * (targets[i] - fitted[i])).abs())
             .collect();
         sizes.sort_unstable_by(f64::total_cmp);
@@ -88,7 +100,7 @@ impl Data {
         let squares: f64 = sizes.iter().map(|size| size.min(cap).powi(2)).sum();
         let noise = (1.5 * (squares / sizes.len().max(1) as f64).sqrt()).max(LEAST_NOISE);
 
-        let coverage = Coverage::new(archive, &targets, &fitted, fit, LEAST_NOISE);
+        let coverage = Coverage::new(archive, &targets, &fitted, fit, aim, LEAST_NOISE);
         let is_cliff = |i: usize| targets[i] < fitted[i] - 1e6;
 
         let us: Vec<f64> =
@@ -108,7 +120,7 @@ impl Data {
                 horizons: Values::from_fn(|at| {
                     group
                         .get(at)
-                        .map_or(1.0, |&i| tune("HORIZON", 6.0) * noise.max(1.0) / trusts[i])
+                        .map_or(1.0, |&i| HORIZON * noise.max(1.0) / trusts[i])
                 }),
                 log_volumes: Values::from_fn(|at| {
                     group.get(at).map_or(-1e30, |&i| coverage.log_volumes[i])
@@ -132,9 +144,9 @@ impl Data {
                 block.whitened.push((0..dim).map(|j| Values::gather(rs, dim, j)).collect());
             }
         }
-        let low = (tune("KLOW", 2.0)).min(tune("LOWCAP", 1.0) / noise.min(1.0));
+        let low = noise.recip().clamp(1.0, 2.0);
         let size = kept.iter().map(|&i| trusts[i]).sum();
-        Ok(Self { blocks, coverage, noise, size, bends: (low, tune("KHIGH", 6.0)) })
+        Ok(Self { blocks, coverage, noise, size, bends: (low, 6.0) })
     }
 
     /// Fills in each component's view of a block.
@@ -194,15 +206,15 @@ impl View {
 fn trusts(archive: &Archive, targets: &[f64], fitted: &[f64]) -> Vec<f64> {
     let typical = archive.shares(targets).log_mass - (archive.len() as f64).ln();
     let depth = |i: usize, value: f64| {
-        (typical + archive.log_coverage[i] - value - tune("SLACK", 0.0)).max(0.0)
+        (typical + archive.log_coverage[i] - value).max(0.0)
     };
     // While the proposals are poor, few points lie near the top, and trust must reach further down.
     let mut depths: Vec<f64> = (0..archive.len()).map(|i| depth(i, targets[i])).collect();
     depths.retain(|depth| *depth < 1e4);
     depths.sort_unstable_by(f64::total_cmp);
-    let quantile = depths.get((depths.len() as f64 * tune("QUANT", 0.25)) as usize);
-    let reach = quantile.copied().unwrap_or(0.0).max(tune("REACH", 6.0));
+    let quantile = depths.get((depths.len() as f64 * 0.25) as usize);
+    let reach = quantile.copied().unwrap_or(0.0).max(REACH);
     let trust =
-        |i| 1.0 / (1.0 + (depth(i, targets[i].max(fitted[i] - tune("OVER", 3.0))) / reach).powi(2));
+        |i| 1.0 / (1.0 + (depth(i, targets[i].max(fitted[i] - 3.0)) / reach).powi(2));
     (0..archive.len()).map(trust).collect()
 }

@@ -5,7 +5,7 @@ use faer::{Col, ColRef, Mat, Side};
 
 use super::Blend;
 use super::archive::Archive;
-use super::data::Data;
+use super::data::{Aim, Data};
 use super::products::{Slot, coefficients, descent, gram};
 use super::selection::{candidates, install, ridge, select};
 use crate::run::{Monitor, Result};
@@ -19,12 +19,13 @@ pub const MOST_TERMS: usize = 2500;
 pub fn refit(
     fit: &mut Blend,
     archive: &Archive,
+    aim: Aim,
     passes: usize,
     monitor: &dyn Monitor,
 ) -> Result<f64> {
     let mut noise = f64::INFINITY;
     for pass in 0..passes {
-        let data = Data::new(archive, fit)?;
+        let data = Data::new(archive, fit, aim)?;
         noise = data.noise;
         let room = ((data.size / tune("PERTERM", 3.0)) as usize).min(
             MOST_TERMS
@@ -92,7 +93,7 @@ impl Curvature {
                     if i > j { entry(i, j) * scales[i] * scales[j] } else { 0.0 }
                 },
             );
-        let factor = [tune("DAMP", 1e-5), 1e-3, 1e-1].into_iter().find_map(|damping| {
+        let factor = [1e-5, 1e-3, 1e-1].into_iter().find_map(|damping| {
             matrix.diagonal_mut().fill(1.0 + damping);
             matrix.llt(Side::Lower).ok()
         })?;

@@ -1,8 +1,8 @@
 //! The rounds of draw, evaluate and refit.
 
 use super::clusters::cluster;
-use super::mending::mend;
-use super::{Archive, Blend, Component, Order, refit};
+use super::mending::{mend, refit_safely};
+use super::{Archive, Blend, Component, Order};
 use crate::approximate::{Mode, ModeSearch};
 use crate::dirt::pool::{Samples, Shares};
 use crate::dirt::target::Target;
@@ -188,7 +188,7 @@ impl Learner {
         }
 
         let clock = std::time::Instant::now();
-        let noise = refit(&mut self.fit, &self.archive, 4, monitor)?;
+        let noise = refit_safely(&mut self.fit, &self.archive, 4, monitor)?;
         if self.rounds.len() > 1 {
             match mend(&mut self.fit, &self.archive, self.patches, wanted, monitor)? {
                 Some(true) => self.patches = (2 * self.patches).min(8),
@@ -200,7 +200,7 @@ impl Learner {
         self.fit.components.retain(|one| one.log_weight > floor);
         if tune("DEBUG", 0.0) > 0.0 {
             eprintln!(
-                "  round {} evals {} H {hellinger:.3} excess {excess:.3} -> noise {noise:.3} K {} terms {} mass {:.2} vs {:.2} {:.2?}",
+                "  round {} evals {} H {hellinger:.3} excess {excess:.3} -> cost {noise:.3} K {} terms {} mass {:.2} vs {:.2} {:.2?}",
                 self.rounds.len(),
                 target.tally().evaluations,
                 self.fit.components.len(),

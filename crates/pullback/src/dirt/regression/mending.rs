@@ -1,26 +1,68 @@
-//! Adds components where a mixture is too low.
+//! Changes to a mixture that are kept only if they make it a better proposal.
 
 use super::clusters::patch;
-use super::{Archive, Blend, refit};
+use super::{Aim, Archive, Blend, refit};
 use crate::dirt::pool::log_add;
 use crate::run::{Monitor, Result};
 use crate::tune;
 
 const MOST_COMPONENTS: usize = 48;
-/// In more dimensions, a Gaussian cannot be told from a point's neighbours.
+/// In more dimensions, weights are too uneven to tell where mass is missing.
 const LARGEST_DIM: usize = 24;
+/// A weight above this many times the mean counts by its logarithm, or one point would decide all.
+const LARGE_WEIGHT: f64 = 30.0;
 
 /// Each point's part in the χ² divergence of the target from the proposal that `fit` gives. With
 /// that divergence at x, an effective draw costs 1 + x evaluations.
-pub fn shortfalls(fit: &Blend, archive: &Archive) -> Result<Vec<f64>> {
-    let goal = archive.shares(&archive.log_targets(1.0));
-    let given = archive.shares(&fit.guarded().log_densities(&archive.us)?);
-    let pairs = goal.values.iter().zip(&given.values);
-    Ok(pairs.map(|(p, q)| (p - q).powi(2) / q.max(1e-12 * p).max(1e-300)).collect())
+fn shortfalls(fit: &Blend, archive: &Archive) -> Result<Vec<f64>> {
+    let targets = archive.log_targets(1.0);
+    let goal = archive.shares(&targets);
+    let given = fit.guarded().log_densities(&archive.us)?;
+    // Mass that the proposal has where there are no points is wasted, and must count as such.
+    let log_seen = archive.shares(&given).log_mass;
+    let waste = (-log_seen - 0.1).exp().max(1.0);
+    let part = |i: usize| {
+        let (p, q) = (goal.values[i], (given[i] - archive.log_coverage[i] - log_seen).exp());
+        let weight = (targets[i] - goal.log_mass - given[i] + log_seen).min(700.0).exp();
+        let weight = LARGE_WEIGHT * (weight / LARGE_WEIGHT).asinh();
+        (p * (weight * waste - 2.0) + q).max(0.0)
+    };
+    Ok((0..archive.len()).map(part).collect())
 }
 
-/// Tries up to `most` new components, and keeps them if they save evaluations on the way to
-/// `wanted` effective draws. Returns whether they did, or `None` if nothing was worth trying.
+fn cost(fit: &Blend, archive: &Archive) -> Result<f64> {
+    Ok(1.0 + shortfalls(fit, archive)?.iter().sum::<f64>())
+}
+
+/// Refits, and returns the cost of an effective draw.
+///
+/// Far from a target that it cannot follow, regression may give up part of the mass. The fit then
+/// aims at the mass alone.
+pub fn refit_safely(fit: &mut Blend, archive: &Archive, passes: usize, monitor: &dyn Monitor) -> Result<f64> {
+    let mut other = fit.clone();
+    refit(fit, archive, Aim::Density, passes, monitor)?;
+    if fit.dim > LARGEST_DIM {
+        return Ok(f64::NAN);
+    }
+    let (before, after) = (cost(&other, archive)?, cost(fit, archive)?);
+    if after < before.min(tune("ROUGH", 1.5)) * 1.02 {
+        return Ok(after);
+    }
+    refit(&mut other, archive, Aim::Mass, passes.min(2), monitor)?;
+    let rival = cost(&other, archive)?;
+    if tune("DEBUG", 0.0) > 0.0 {
+        eprintln!("    refit {before:.3} -> density {after:.3} mass {rival:.3}");
+    }
+    // Regression is worth a little more than it seems, since it also learns from the low points.
+    if rival - 1.0 < tune("RIVAL", 0.8) * (after - 1.0) {
+        *fit = other;
+        return Ok(rival);
+    }
+    Ok(after)
+}
+
+/// Tries up to `most` new components where `fit` is too low, and keeps them if they save evaluations
+/// on the way to `wanted` effective draws. Returns whether they did, or `None` if none was tried.
 pub fn mend(
     fit: &mut Blend,
     archive: &Archive,
@@ -34,13 +76,13 @@ pub fn mend(
     let targets = archive.log_targets(1.0);
     let mut fitted = fit.log_densities(&archive.us)?;
     let mut shortfall = shortfalls(fit, archive)?;
-    let before: f64 = shortfall.iter().sum();
+    let before = 1.0 + shortfall.iter().sum::<f64>();
     let (mut trial, mut at_stake) = (fit.clone(), None);
     for _ in 0..most.min(MOST_COMPONENTS.saturating_sub(fit.components.len())) {
-        let low = (0..archive.len()).filter(|&i| targets[i] > fitted[i] + tune("LOW", 0.4));
+        let low = (0..archive.len()).filter(|&i| targets[i] > fitted[i] + 0.4);
         let total: f64 = low.clone().map(|i| shortfall[i]).sum();
         let Some(seed) = low.max_by(|&a, &b| shortfall[a].total_cmp(&shortfall[b])) else { break };
-        if total * wanted < tune("WORTH", 30.0) {
+        if total * wanted < tune("WORTH", 60.0) {
             break;
         }
         at_stake.get_or_insert(total);
@@ -55,15 +97,11 @@ pub fn mend(
         trial.components.push(patch);
     }
     let Some(at_stake) = at_stake else { return Ok(None) };
-    refit(&mut trial, archive, 2, monitor)?;
-    let after: f64 = shortfalls(&trial, archive)?.iter().sum();
+    let after = refit_safely(&mut trial, archive, 2, monitor)?;
     if tune("DEBUG", 0.0) > 0.0 {
-        eprintln!(
-            "    patch {before:.4} -> {after:.4} (low {at_stake:.4}) K {}",
-            trial.components.len()
-        );
+        eprintln!("    patch {before:.4} -> {after:.4} (low {at_stake:.4}) K {}", trial.components.len());
     }
-    let pays = before - after > tune("PATCHGAIN", 0.3) * at_stake;
+    let pays = before - after > (0.3 * at_stake).min(tune("PATCHGAIN", 0.02) * before);
     if pays {
         *fit = trial;
     }

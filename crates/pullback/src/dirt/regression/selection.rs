@@ -14,13 +14,13 @@ use crate::tune;
 
 /// The highest degree in each role.
 fn degree_limit(role: Role) -> usize {
-    [4, 3, tune("SKEWDEG", 2.0) as usize, tune("TAILDEG", 1.0) as usize][role as usize]
+    [4, 3, 2, 1][role as usize]
 }
 
 /// The precision of a coefficient's Gaussian prior.
 pub fn ridge(slot: &Slot) -> f64 {
     slot.term.map_or(1e-6, |(_, role, _)| {
-        [tune("RIDGE", 1.0), tune("RIDGES", 4.0), 30.0, 30.0][role as usize]
+        [1.0, 4.0, 30.0, 30.0][role as usize]
     })
 }
 
@@ -105,7 +105,7 @@ pub fn select(
         .filter(|&i| slots[i].term.is_some_and(|term| term.2.degree() > 0))
         .filter(|&i| optimum(i).powi(2) < exit * inverse_root.col(i).squared_norm_l2())
         // The step that makes up for a large coefficient would be far from linear.
-        .filter(|&i| (values[i] / scales[i]).powi(2) < tune("BIG", 100.0))
+        .filter(|&i| (values[i] / scales[i]).powi(2) < 100.0)
         .collect();
     let roots = Mat::from_fn(own, weak.len(), |i, j| inverse_root[(i, weak[j])]);
     let optima = Col::from_fn(weak.len(), |i| optimum(weak[i]));

@@ -34,7 +34,8 @@ pub struct Sampler<'a> {
     seed: u64,
     stream: Stream,
     start: Instant,
-    /// The draws through the frozen map, and what the learner would need of them.
+    /// The frozen map, the draws through it, and what the learner would need of them.
+    proposal: Blend,
     candidates: Candidates,
     us: Vec<f64>,
     log_likelihoods: Vec<f64>,
@@ -61,6 +62,7 @@ impl<'a> Sampler<'a> {
             options,
             wanted: options.ess.max(LEAST_ESS) as f64,
             learner: Learner::new(prior.dim(), &samples)?,
+            proposal: Blend::prior(prior.dim()),
             prior,
             target,
             seed,
@@ -75,7 +77,8 @@ impl<'a> Sampler<'a> {
     pub fn run(&mut self) -> Result<SampleResult> {
         self.build(|this| this.learner.find_modes(1.0, &mut this.target, &mut this.stream))?;
         for restarts in 0.. {
-            let proposal = self.learner.fit.guarded();
+            let proposal = self.learner.fit.best_guarded(&self.learner.archive)?;
+            self.proposal = proposal.clone();
             if let Some(stop) = self.draw(&proposal, restarts < MOST_RESTARTS)? {
                 return self.result(stop);
             }
@@ -234,6 +237,6 @@ impl<'a> Sampler<'a> {
                 self.wanted
             ));
         }
-        Ok(SampleResult { chains, map: MixtureMap::new(self.prior.clone(), &self.learner.fit) })
+        Ok(SampleResult { chains, map: MixtureMap::new(self.prior.clone(), &self.learner.fit, &self.proposal) })
     }
 }
