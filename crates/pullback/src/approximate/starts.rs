@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use rand::RngExt;
 
+use crate::math::column::vectorised;
 use crate::run::{Stream, fill_normal};
 
 /// How many times wider than the prior the extra draws are.
@@ -57,7 +58,7 @@ pub fn rank(dim: usize, points: &[f64], values: &[f64]) -> Vec<usize> {
     let mut distances = vec![0.0; n];
     let mut ranked = Vec::with_capacity(n);
     for (place, &index) in order.iter().enumerate() {
-        let beaten = pulp::Arch::new().dispatch(
+        let beaten = vectorised(
             #[inline(always)]
             || neighbours_beaten(&coordinates, place, &mut distances),
         );

@@ -1,7 +1,7 @@
 //! A triangular layer whose conditionals have sparse polynomials for parameters.
 
 use super::Direction;
-use crate::math::column::Column;
+use crate::math::column::{Column, vectorised};
 
 /// Points that are worked on together.
 pub const WIDTH: usize = 32;
@@ -185,7 +185,7 @@ impl PolynomialLayer {
         }
         let mut spans = vec![[(f64::MAX, f64::MIN); 4]; dim];
         let mut inputs = vec![Column::<WIDTH>::ONE; dim + 1];
-        pulp::Arch::new().dispatch(
+        vectorised(
             #[inline(always)]
             || {
                 for rs in rs.chunks(WIDTH * dim) {
@@ -217,7 +217,7 @@ impl PolynomialLayer {
 
     /// Transports points in place, and adds log det ∂z/∂r to each one's sum.
     pub fn transport(&self, direction: Direction, points: &mut [f64], sums: &mut [f64]) {
-        pulp::Arch::new().dispatch(
+        vectorised(
             #[inline(always)]
             || match sums.len() {
                 0..4 => self.in_blocks::<1>(direction, points, sums),

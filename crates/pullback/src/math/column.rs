@@ -119,3 +119,12 @@ impl<const N: usize> AddAssign for Column<N> {
         *self = *self + other;
     }
 }
+
+/// Does `work` with the widest vectors that the processor has. It must be `#[inline(always)]`.
+///
+/// The bound matters: a closure that could be called twice is reached through a shim, which is not
+/// inlined, and so is compiled without those vectors.
+#[inline(always)]
+pub fn vectorised<T>(work: impl FnOnce() -> T) -> T {
+    pulp::Arch::new().dispatch(work)
+}

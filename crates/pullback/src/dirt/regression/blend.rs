@@ -3,6 +3,7 @@
 use crate::approximate::Mode;
 use crate::dirt::pool::log_add;
 use crate::map::{Affine, Direction, Map, PolynomialLayer};
+use crate::math::elementary;
 use crate::math::normal::{self, LOG_SQRT_2PI};
 use crate::run::{Result, Stream, fill_normal, for_each, zeros};
 
@@ -76,6 +77,15 @@ impl Component {
         let mut log_heights = vec![self.log_height(); us.len() / self.order.len()];
         self.bend.transport(Direction::Inverse, &mut zs, &mut log_heights);
         Ok((zs, log_heights))
+    }
+
+    /// The log of the weighted density at each point.
+    pub fn log_densities(&self, us: &[f64]) -> Result<Vec<f64>> {
+        let (zs, mut sums) = self.inverse(us)?;
+        for (sum, z) in sums.iter_mut().zip(zs.chunks_exact(self.order.len())) {
+            *sum -= 0.5 * z.iter().map(|z| z * z).sum::<f64>();
+        }
+        Ok(sums)
     }
 }
 
@@ -188,29 +198,25 @@ impl Blend {
 
     pub fn log_densities(&self, us: &[f64]) -> Result<Vec<f64>> {
         let dim = self.dim;
+        let widths = self.widths.iter().filter(|width| width.0 > 0.0);
+        let profiles: Vec<(f64, f64)> =
+            widths.map(|(share, factor)| (share.ln() - dim as f64 * factor.ln(), 0.5 / (factor * factor))).collect();
         let mut sums = vec![0.0; us.len() / dim];
         for_each(us.chunks(TASK_POINTS * dim).zip(sums.chunks_mut(TASK_POINTS)), |(us, sums)| {
-            for (sum, u) in sums.iter_mut().zip(us.chunks_exact(dim)) {
-                *sum = self.prior_share.ln() + normal::log_density(u);
-            }
+            let log_share = self.prior_share.ln();
+            let mut terms: Vec<f64> = us.chunks_exact(dim).map(|u| log_share + normal::log_density(u)).collect();
             for component in &self.components {
                 let (zs, log_heights) = component.inverse(us)?;
-                for ((sum, z), height) in sums.iter_mut().zip(zs.chunks_exact(dim)).zip(log_heights)
-                {
-                    *sum = self.log_profile(z).fold(*sum, |sum, fall| log_add(sum, height + fall));
+                let squares: Vec<f64> = zs.chunks_exact(dim).map(|z| z.iter().map(|z| z * z).sum()).collect();
+                for (offset, steepness) in &profiles {
+                    let pairs = log_heights.iter().zip(&squares);
+                    terms.extend(pairs.map(|(height, square)| height + offset - steepness * square));
                 }
             }
+            log_sum_rows(&mut terms, sums);
             Ok(())
         })?;
         Ok(sums)
-    }
-
-    /// For each width, the log of its share times the density of z, over that of N(0, I) at 0.
-    pub fn log_profile(&self, z: &[f64]) -> impl Iterator<Item = f64> {
-        let square: f64 = z.iter().map(|z| z * z).sum();
-        self.widths.iter().map(move |&(share, factor)| {
-            share.ln() - self.dim as f64 * factor.ln() - 0.5 * square / (factor * factor)
-        })
     }
 }
 
@@ -229,4 +235,23 @@ pub fn locate(
         level -= share;
     }
     (None, level / rest)
+}
+
+/// Writes log Σ exp over the rows of `terms`, which are as long as `sums`. NaN counts as −∞.
+fn log_sum_rows(terms: &mut [f64], sums: &mut [f64]) {
+    let count = sums.len();
+    let mut peaks = vec![f64::MIN; count];
+    for row in terms.chunks_exact(count) {
+        peaks.iter_mut().zip(row).for_each(|(peak, term)| *peak = peak.max(*term));
+    }
+    for row in terms.chunks_exact_mut(count) {
+        row.iter_mut().zip(&peaks).for_each(|(term, peak)| *term = (*term - peak).max(-700.0));
+    }
+    elementary::exp(terms);
+    sums.fill(0.0);
+    for row in terms.chunks_exact(count) {
+        sums.iter_mut().zip(row).for_each(|(sum, term)| *sum += term);
+    }
+    elementary::ln(sums);
+    sums.iter_mut().zip(peaks).for_each(|(sum, peak)| *sum += peak);
 }

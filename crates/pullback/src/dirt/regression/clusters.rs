@@ -68,8 +68,7 @@ pub fn patch(
     let target = archive.shares(targets);
     let mut nearest: Option<(f64, &Component)> = None;
     for component in &fit.components {
-        let (z, log_height) = component.inverse(&us[seed * dim..][..dim])?;
-        let log_density = log_height[0] - 0.5 * z.iter().map(|z| z * z).sum::<f64>();
+        let log_density = component.log_densities(&us[seed * dim..][..dim])?[0];
         if nearest.is_none_or(|(best, _)| log_density > best) {
             nearest = Some((log_density, component));
         }
@@ -99,7 +98,7 @@ pub fn patch(
     // One huge weight must not make a spike of it.
     let cap = 1.0 / (archive.len() as f64).sqrt() * 0.1;
     for _ in 0..3 {
-        let own = Blend::new(dim, vec![patch.clone()]).log_densities(us)?;
+        let own = patch.log_densities(us)?;
         let mut mass = 0.0;
         for (i, weight) in weights.iter_mut().enumerate() {
             let responsibility = (own[i] - log_add(own[i], fitted[i])).exp().max(0.0);

@@ -5,12 +5,14 @@ use super::archive::Archive;
 use super::coverage::Coverage;
 use crate::map::{WIDTH, polynomial::Scored};
 use crate::math::column::Column;
-use crate::run::Result;
+use crate::run::{Result, for_each};
 
 pub type Values = Column<WIDTH>;
 
 /// Points with less trust than this are left out.
 const LEAST_TRUST: f64 = 1e-3;
+/// Below this log share, a component is taken to have no part in a point.
+const OUT_OF_PLAY: f32 = -8.0;
 /// No fit needs to be better than this, in log density.
 const LEAST_NOISE: f64 = 0.04;
 /// A residual of more than this many typical ones counts by its logarithm.
@@ -35,7 +37,7 @@ pub struct Block {
     horizons: Values,
     /// The log of the volume that each point stands for, in units of the loss.
     log_volumes: Values,
-    /// Each component's whitened variables.
+    /// Each component's whitened variables, unless it has no share in any of these points.
     whitened: Vec<Vec<Values>>,
 }
 
@@ -62,6 +64,8 @@ pub struct Data {
 /// What one component makes of a block.
 #[derive(Clone)]
 pub struct View {
+    /// If not, the other fields are stale.
+    pub is_in_play: bool,
     pub inputs: Vec<Values>,
     /// The derivatives of the component's log density, for each variable and role.
     pub sensitivities: Vec<[Values; 4]>,
@@ -91,62 +95,56 @@ impl Data {
         let most = (5e7 / (dim * fit.components.len()) as f64).min(6e4) as usize;
         kept.drain(..kept.len().saturating_sub(most));
 
-        let mut sizes: Vec<f64> = (kept.iter().filter(|&&i| targets[i] > fitted[i] - 1e3))
-            .filter(|&&i| trusts[i] > 0.1)
-            .map(|&i| (trusts[i] * (targets[i] - fitted[i])).abs())
-            .collect();
-        sizes.sort_unstable_by(f64::total_cmp);
-        let cap = sizes.get(sizes.len() * 4 / 5).copied().unwrap_or(1.0);
-        let squares: f64 = sizes.iter().map(|size| size.min(cap).powi(2)).sum();
-        let noise = (1.5 * (squares / sizes.len().max(1) as f64).sqrt()).max(LEAST_NOISE);
-
+        let noise = noise(&kept, &trusts, &targets, &fitted);
         let coverage = Coverage::new(archive, &targets, &fitted, fit, aim, LEAST_NOISE);
-        let is_cliff = |i: usize| targets[i] < fitted[i] - 1e6;
-
-        let us: Vec<f64> =
-            kept.iter().flat_map(|i| &archive.us[i * dim..][..dim]).copied().collect();
-        let column = |group: &[usize], value: &dyn Fn(usize) -> f64| {
-            Values::from_fn(|at| group.get(at).map_or(0.0, |&i| value(i)))
+        let gather = |points: &[usize]| -> Vec<f64> {
+            points.iter().flat_map(|i| &archive.us[i * dim..][..dim]).copied().collect()
         };
-        let mut blocks: Vec<Block> = (kept.chunks(WIDTH))
-            .map(|group| Block {
-                // So far below, it no longer matters how far.
-                targets: column(group, &|i| {
-                    targets[i].max(fitted[i] - 50.0 * noise.max(1.0) / trusts[i])
-                }),
-                trust: column(group, &|i| {
-                    if is_cliff(i) { 0.0 } else { coverage.fade * trusts[i] }
-                }),
-                horizons: Values::from_fn(|at| {
-                    group
-                        .get(at)
-                        .map_or(1.0, |&i| HORIZON * noise.max(1.0) / trusts[i])
-                }),
-                log_volumes: Values::from_fn(|at| {
-                    group.get(at).map_or(-1e30, |&i| coverage.log_volumes[i])
-                }),
-                whitened: Vec::new(),
-            })
-            .collect();
-        for component in &mut fit.components {
-            let rs = component.whiten(&us)?;
-            let (zs, log_heights) = component.inverse(&us)?;
-            let is_placed = |&(at, &i): &(usize, &usize)| {
-                let fall: f64 = zs[at * dim..][..dim].iter().map(|z| 0.5 * z * z).sum();
-                let is_own = log_heights[at] - fall > fitted[i] - 2.0;
-                is_own && trusts[i] > 0.2 && targets[i] > fitted[i] - 6.0
-            };
-            let placed = kept.iter().enumerate().filter(is_placed);
-            let placed: Vec<f64> =
-                placed.flat_map(|(at, _)| &rs[at * dim..][..dim]).copied().collect();
-            component.bend.confine(&placed);
-            for (block, rs) in blocks.iter_mut().zip(rs.chunks(WIDTH * dim)) {
-                block.whitened.push((0..dim).map(|j| Values::gather(rs, dim, j)).collect());
+
+        // Points are grouped by their main component, so that a block can do without most others.
+        let mut log_shares = vec![Vec::new(); fit.components.len()];
+        let us = gather(&kept);
+        for_each(fit.components.iter_mut().zip(&mut log_shares), |(component, log_shares)| {
+            *log_shares = vec![f32::MIN; archive.len()];
+            for (&i, log_density) in kept.iter().zip(component.log_densities(&us)?) {
+                log_shares[i] = (log_density - fitted[i]) as f32;
             }
-        }
-        let low = noise.recip().clamp(1.0, 2.0);
+            let is_placed = |&i: &usize| {
+                log_shares[i] > -2.0 && trusts[i] > 0.2 && targets[i] > fitted[i] - 6.0
+            };
+            let placed: Vec<usize> = kept.iter().copied().filter(is_placed).collect();
+            let rs = component.whiten(&gather(&placed))?;
+            component.bend.confine(&rs);
+            Ok(())
+        })?;
+        let main = |i: usize| (0..log_shares.len()).max_by(|&a, &b| log_shares[a][i].total_cmp(&log_shares[b][i]));
+        kept.sort_by_cached_key(|&i| main(i));
+
+        let block = |group: &[usize]| -> Result<Block> {
+            let column = |padding: f64, value: &dyn Fn(usize) -> f64| {
+                Values::from_fn(|at| group.get(at).map_or(padding, |&i| value(i)))
+            };
+            let (us, mut whitened) = (gather(group), vec![Vec::new(); log_shares.len()]);
+            for (k, component) in fit.components.iter().enumerate() {
+                if group.iter().any(|&i| log_shares[k][i] > OUT_OF_PLAY) || main(group[0]) == Some(k) {
+                    let rs = component.whiten(&us)?;
+                    whitened[k] = (0..dim).map(|j| Values::gather(&rs, dim, j)).collect();
+                }
+            }
+            let horizon = |i: usize| HORIZON * noise.max(1.0) / trusts[i];
+            // A cliff says where the mass ends, but nothing of the slope that leads to it.
+            let is_cliff = |i: usize| targets[i] < fitted[i] - 1e6;
+            Ok(Block {
+                targets: column(0.0, &|i| targets[i].max(fitted[i] - 8.0 * horizon(i))),
+                trust: column(0.0, &|i| if is_cliff(i) { 0.0 } else { coverage.fade * trusts[i] }),
+                horizons: column(1.0, &horizon),
+                log_volumes: column(-1e30, &|i| coverage.log_volumes[i]),
+                whitened,
+            })
+        };
+        let blocks = kept.chunks(WIDTH).map(block).collect::<Result<_>>()?;
         let size = kept.iter().map(|&i| trusts[i]).sum();
-        Ok(Self { blocks, coverage, noise, size, bends: (low, 6.0) })
+        Ok(Self { blocks, coverage, noise, size, bends: (noise.recip().clamp(1.0, 2.0), 6.0) })
     }
 
     /// Fills in each component's view of a block.
@@ -154,6 +152,10 @@ impl Data {
     pub fn misfit(&self, block: &Block, fit: &Blend, views: &mut [View]) -> Misfit {
         let mut peak = Values::ZERO + f64::MIN;
         for ((component, view), rs) in fit.components.iter().zip(&mut *views).zip(&block.whitened) {
+            view.is_in_play = !rs.is_empty();
+            if !view.is_in_play {
+                continue;
+            }
             let mut log_density = Values::ZERO + component.log_height();
             for (j, (conditional, &r)) in component.bend.0.iter().zip(rs).enumerate() {
                 let Scored { z, log_slope, sensitivities } = conditional.score(&view.inputs, r);
@@ -165,11 +167,11 @@ impl Data {
             peak = Values::from_fn(|i| peak.0[i].max(view.share.0[i]));
         }
         let mut sum = Values::ZERO;
-        for view in &mut *views {
+        for view in views.iter_mut().filter(|view| view.is_in_play) {
             view.share = (view.share - peak).exp();
             sum += view.share;
         }
-        for view in views {
+        for view in views.iter_mut().filter(|view| view.is_in_play) {
             view.share = view.share / sum;
         }
         let scale = block.trust / self.noise;
@@ -192,9 +194,16 @@ impl Data {
     }
 }
 
+impl Block {
+    pub fn has_in_play(&self, component: usize) -> bool {
+        !self.whitened[component].is_empty()
+    }
+}
+
 impl View {
     pub fn for_each_component(fit: &Blend) -> Vec<Self> {
         let view = Self {
+            is_in_play: false,
             inputs: vec![Values::ONE; fit.dim + 1],
             sensitivities: vec![[Values::ZERO; 4]; fit.dim],
             share: Values::ZERO,
@@ -217,4 +226,14 @@ fn trusts(archive: &Archive, targets: &[f64], fitted: &[f64]) -> Vec<f64> {
     let trust =
         |i| 1.0 / (1.0 + (depth(i, targets[i].max(fitted[i] - 3.0)) / reach).powi(2));
     (0..archive.len()).map(trust).collect()
+}
+
+/// σ: a root mean square that no few points can dominate.
+fn noise(kept: &[usize], trusts: &[f64], targets: &[f64], fitted: &[f64]) -> f64 {
+    let usable = kept.iter().filter(|&&i| trusts[i] > 0.1 && targets[i] > fitted[i] - 1e3);
+    let mut sizes: Vec<f64> = usable.map(|&i| (trusts[i] * (targets[i] - fitted[i])).abs()).collect();
+    sizes.sort_unstable_by(f64::total_cmp);
+    let cap = sizes.get(sizes.len() * 4 / 5).copied().unwrap_or(1.0);
+    let squares: f64 = sizes.iter().map(|size| size.min(cap).powi(2)).sum();
+    (1.5 * (squares / sizes.len().max(1) as f64).sqrt()).max(LEAST_NOISE)
 }

@@ -88,7 +88,7 @@ pub fn mend(
         at_stake.get_or_insert(total);
         shortfall[seed] = 0.0;
         let Some(patch) = patch(archive, &targets, &trial, &fitted, seed)? else { continue };
-        let own = Blend::new(fit.dim, vec![patch.clone()]).log_densities(&archive.us)?;
+        let own = patch.log_densities(&archive.us)?;
         for ((fitted, own), shortfall) in fitted.iter_mut().zip(own).zip(&mut shortfall) {
             let sum = log_add(*fitted, own);
             *shortfall *= (*fitted - sum).exp().min(1.0);

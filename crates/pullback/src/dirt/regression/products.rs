@@ -8,6 +8,7 @@ use super::Blend;
 use super::data::{Block, Data, Misfit, Values, View};
 use crate::map::WIDTH;
 use crate::map::polynomial::{Monomial, Role};
+use crate::math::column::vectorised;
 use crate::run::{Result, for_each};
 
 /// Blocks in one matrix product.
@@ -38,15 +39,17 @@ pub fn coefficients(fit: &mut Blend) -> impl Iterator<Item = (Slot, &mut f64)> {
 /// The loss, and minus its derivative in each slot.
 pub fn descent(data: &Data, fit: &Blend, slots: &[Slot]) -> Result<(f64, Vec<f64>)> {
     let start = || (0.0, vec![0.0; slots.len()]);
-    let groups = in_groups(data, fit, 0, start, |(loss, sums), blocks, views| {
-        pulp::Arch::new().dispatch(
+    let groups = in_groups(data.blocks.iter(), fit, 0, start, |(loss, sums), blocks, views| {
+        vectorised(
             #[inline(always)]
             || {
                 for block in blocks {
                     let misfit = linearise(data, block, fit, views);
                     *loss += misfit.loss;
                     for (sum, slot) in sums.iter_mut().zip(slots) {
-                        *sum += (column(views, slot) * misfit.residual).sum();
+                        if views[slot.component].is_in_play {
+                            *sum += (column(views, slot) * misfit.residual).sum();
+                        }
                     }
                 }
             },
@@ -70,7 +73,7 @@ pub fn descent(data: &Data, fit: &Blend, slots: &[Slot]) -> Result<(f64, Vec<f64
 pub fn gram(data: &Data, fit: &Blend, slots: &[Slot]) -> Result<Mat<f64>> {
     let size = slots.len();
     let start = || (Mat::<f32>::zeros(size, size), Mat::<f32>::zeros(PANEL * WIDTH, size));
-    let groups = in_groups(data, fit, size * size, start, |(sum, jacobian), blocks, views| {
+    let groups = in_groups(data.blocks.iter(), fit, size * size, start, |(sum, jacobian), blocks, views| {
         let rows = fill(data, blocks, fit, views, slots, jacobian, |_, _, _| {});
         let (jacobian, full) = (jacobian.subrows(0, rows), BlockStructure::Rectangular);
         let (lower, left) = (BlockStructure::TriangularLower, jacobian.transpose());
@@ -88,7 +91,8 @@ pub fn promise(data: &Data, fit: &Blend, parents: &[Slot]) -> Result<Mat<f64>> {
         let sums = [zeros(inputs, size), zeros(inputs, size)];
         (sums, [inputs, inputs, size].map(|columns| zeros(PANEL * WIDTH, columns)))
     };
-    let groups = in_groups(data, fit, 2 * inputs * size, start, |state, blocks, views| {
+    let blocks = data.blocks.iter().filter(|block| block.has_in_play(component));
+    let groups = in_groups(blocks, fit, 2 * inputs * size, start, |state, blocks, views| {
         let ([overlaps, norms], [pulls, squares, jacobian]) = state;
         let rows = fill(data, blocks, fit, views, parents, jacobian, |row, views, misfit| {
             for (at, &input) in views[component].inputs.iter().enumerate() {
@@ -123,15 +127,16 @@ fn total<'a>(parts: impl Iterator<Item = &'a Mat<f32>>, rows: usize, columns: us
 }
 
 /// Hands panels of blocks to `work`, with one state of `size` numbers for each group.
-fn in_groups<T: Send>(
-    data: &Data,
+fn in_groups<'a, T: Send>(
+    blocks: impl Iterator<Item = &'a Block>,
     fit: &Blend,
     size: usize,
     start: impl Fn() -> T,
-    work: impl Fn(&mut T, &[Block], &mut [View]) + Sync,
+    work: impl Fn(&mut T, &[&Block], &mut [View]) + Sync,
 ) -> Result<Vec<T>> {
     let count = (4_000_000 / size.max(1)).clamp(2, MOST_GROUPS) & !1;
-    let groups = data.blocks.chunks(data.blocks.len().div_ceil(count).max(2 * PANEL));
+    let blocks: Vec<&Block> = blocks.collect();
+    let groups = blocks.chunks(blocks.len().div_ceil(count).max(2 * PANEL));
     let mut states: Vec<T> = groups.clone().map(|_| start()).collect();
     for_each(groups.zip(&mut states), |(blocks, state)| {
         let mut views = View::for_each_component(fit);
@@ -144,14 +149,14 @@ fn in_groups<T: Send>(
 /// Writes the Jacobian's rows for some blocks, and returns their number.
 fn fill(
     data: &Data,
-    blocks: &[Block],
+    blocks: &[&Block],
     fit: &Blend,
     views: &mut [View],
     slots: &[Slot],
     jacobian: &mut Mat<f32>,
     mut also: impl FnMut(usize, &[View], &Misfit),
 ) -> usize {
-    pulp::Arch::new().dispatch(
+    vectorised(
         #[inline(always)]
         || {
             for (row, block) in (0..).step_by(WIDTH).zip(blocks) {
@@ -178,7 +183,7 @@ fn store(values: Values, matrix: &mut Mat<f32>, row: usize, column: usize) {
 #[inline(always)]
 fn linearise(data: &Data, block: &Block, fit: &Blend, views: &mut [View]) -> Misfit {
     let misfit = data.misfit(block, fit, views);
-    for view in views {
+    for view in views.iter_mut().filter(|view| view.is_in_play) {
         let share = view.share * misfit.root_weight;
         view.share = share;
         for slopes in view.sensitivities.as_flattened_mut() {
@@ -196,6 +201,7 @@ fn linearise(data: &Data, block: &Block, fit: &Blend, views: &mut [View]) -> Mis
 fn column(views: &[View], slot: &Slot) -> Values {
     let view = &views[slot.component];
     match slot.term {
+        _ if !view.is_in_play => Values::ZERO,
         Some((j, role, monomial)) => {
             view.sensitivities[j][role as usize] * monomial.at(&view.inputs)
         }
