@@ -63,7 +63,7 @@ fn check(
         calls / n
     );
     assert!(wrong.is_empty(), "{name}: {:.3?}", &wrong[..wrong.len().min(3)]);
-    let scouts = if dim > 300 { 0 } else { (4800 / dim).clamp(256, 2400) };
+    let scouts = if dim > 600 { 0 } else { (4800 / dim).clamp(256, 2400) };
     assert!(median <= budget + scouts, "{name} took {median} evaluations");
 }
 
@@ -322,7 +322,7 @@ fn gives_up_cheaply_where_there_is_no_smooth_hill() {
             |modes| modes.iter().all(|mode| (0.25..4.0).contains(&(mode.precision[0] * 0.09))),
         );
     }
-    check("too many dimensions", 301, 0, normal::log_density, <[Mode]>::is_empty);
+    check("too many dimensions", 601, 0, normal::log_density, <[Mode]>::is_empty);
 }
 
 #[test]

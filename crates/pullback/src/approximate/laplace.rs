@@ -4,6 +4,7 @@ use std::f64::consts::{FRAC_1_SQRT_2, SQRT_2};
 
 use faer::{Mat, MatRef, Side};
 
+use super::newton::Ascent;
 use super::{LogDensity, evaluate};
 use crate::map::Affine;
 use crate::math::climber::{Climber, Outcome, along, is_cliff};
@@ -140,6 +141,18 @@ impl Bowl {
         let stationary = top.outcome() == Some(Outcome::Arrived) && trusted;
         let mut bowl = Self { centre, value, stationary, flat, apex, axes, widths };
         Ok(if bowl.measure_widths(log_density)? { Fit::Bowl(bowl) } else { Fit::Failed })
+    }
+
+    /// The bowl at the top of a Newton climb, unless its widths cannot be confirmed.
+    pub fn at_top(log_density: &mut LogDensity, top: &Ascent) -> Result<Option<Self>> {
+        let (centre, value) = (top.point.clone(), top.value);
+        let axes = top.axes.col_iter().flat_map(|axis| axis.iter()).copied().collect();
+        let widths: Vec<f64> =
+            top.curvatures.iter().map(|curvature| curvature.sqrt().recip()).collect();
+        let (apex, flat) =
+            ((centre.clone(), value), widths.iter().any(|&width| width > 0.99 * WIDEST));
+        let mut bowl = Self { centre, value, stationary: true, flat, apex, axes, widths };
+        Ok(bowl.measure_widths(log_density)?.then_some(bowl))
     }
 
     /// Looks one width out along each axis and resizes those that are far off. False if there is

@@ -1,10 +1,13 @@
 //! Cheap approximations of a target: its modes and their Laplace fits.
 
 mod laplace;
+mod newton;
 mod search;
 mod starts;
 
 pub use laplace::Mode;
+pub(crate) use newton::{Landscape, Shape};
+pub(crate) use search::LARGEST_DIM;
 pub use search::{ModeSearch, find_modes};
 
 use crate::run::Result;

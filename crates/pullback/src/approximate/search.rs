@@ -3,12 +3,13 @@
 use std::cell::Cell;
 
 use super::laplace::{Bowl, Fit, Mode};
+use super::newton::{self, Ascent, Landscape};
 use super::{LogDensity, evaluate, starts};
 use crate::math::climber::{Climber, Outcome};
 use crate::run::{Error, Result, Stream};
 
 /// Above this, a Hessian's d(d + 1) evaluations are not worth their cost.
-const LARGEST_DIM: usize = 300;
+pub const LARGEST_DIM: usize = 600;
 const MOST_MODES: usize = 32;
 /// A mode is dropped if its log mass is this far below the heaviest's.
 const NEGLIGIBLE: f64 = 12.0;
@@ -58,7 +59,7 @@ pub fn find_modes(
 /// density. All climbs share each batch of evaluations, and one that enters a known mode's bowl
 /// ends there. No search can promise every mode: one whose hill no start lands on is missed. A very
 /// thin curved ridge may come back as several modes along it, each lighter than the whole. Above
-/// 300 dimensions it evaluates nothing and finds nothing.
+/// 600 dimensions it evaluates nothing and finds nothing.
 #[derive(Debug, Clone)]
 pub struct ModeSearch {
     dim: usize,
@@ -95,20 +96,86 @@ impl ModeSearch {
         effort: f64,
         stream: &mut Stream,
     ) -> Result<()> {
-        self.check("known", known)?;
-        if self.dim > LARGEST_DIM {
+        let Some((points, values)) = self.scout(log_density, known, effort, stream)? else {
+            return Ok(());
+        };
+        let ranked = starts::rank(self.dim, &points, &values);
+        self.race(log_density, (&points, &values), &ranked, effort * self.allowance())
+    }
+
+    /// The same search by Newton's method, in a fraction of the evaluations. Where that does not
+    /// arrive, climbs without derivatives take over.
+    pub(crate) fn explore_landscape(
+        &mut self,
+        landscape: &mut dyn Landscape,
+        known: (&[f64], &[f64]),
+        effort: f64,
+        stream: &mut Stream,
+    ) -> Result<()> {
+        let dim = self.dim;
+        let scouted =
+            self.scout(&mut |us, out| landscape.log_densities(us, out), known, effort, stream)?;
+        let Some((mut points, mut values)) = scouted else { return Ok(()) };
+        let mut waiting = starts::rank(dim, &points, &values).into_iter();
+        let (mut climbs, mut spent, mut highest) = (Vec::new(), 0.0, f64::NEG_INFINITY);
+        loop {
+            while spent < effort * self.allowance() * self.breadth() / 3.0
+                && climbs.len() * (dim + 1) < FULL_BATCH / 2
+            {
+                let Some(i) = waiting.next() else { break };
+                climbs.push(Ascent::new(&points[i * dim..][..dim], values[i]));
+            }
+            if climbs.is_empty() {
+                break;
+            }
+            spent += newton::advance(landscape, dim, &mut climbs)? as f64;
+            for climb in std::mem::take(&mut climbs) {
+                let log_density: &mut LogDensity = &mut |us, out| landscape.log_densities(us, out);
+                match climb.arrived {
+                    _ if self.is_known(&climb.point, climb.value) => {}
+                    None => climbs.push(climb),
+                    Some(true) if self.is_overshadowed(&climb.point, climb.value - LEVEL) => {}
+                    Some(arrived) => {
+                        let bowl = if arrived { Bowl::at_top(log_density, &climb)? } else { None };
+                        if bowl.is_none() {
+                            highest = highest.max(climb.value);
+                            points.extend(&climb.point);
+                            values.push(climb.value);
+                        }
+                        self.bowls.extend(bowl);
+                    }
+                }
+            }
+        }
+        if self.bowls.iter().any(|bowl| bowl.value + LEVEL > highest) {
             return Ok(());
         }
-        let mut points = starts::wide_draws(self.dim, effort, stream);
-        let mut values = evaluate(log_density, self.dim, &points)?;
-        points.extend(known.0);
-        values.extend(known.1);
-        let ranked = starts::rank(self.dim, &points, &values);
+        let ranked = starts::rank(dim, &points, &values);
+        let log_density: &mut LogDensity = &mut |us, out| landscape.log_densities(us, out);
+        self.race(log_density, (&points, &values), &ranked, 0.5 * effort * self.allowance())
+    }
+
+    /// The evaluations for climbs, at an effort of 1.
+    fn allowance(&self) -> f64 {
         let dim = self.dim as f64;
-        let allowance = effort
-            * (crate::tune("ALLOW", 450.0) * dim)
-                .min(crate::tune("ALLOW2", 2800.0).max(70.0 * dim));
-        self.race(log_density, (&points, &values), &ranked, allowance)
+        (crate::tune("ALLOW", 450.0) * dim).min(crate::tune("ALLOW2", 2800.0).max(70.0 * dim))
+    }
+
+    /// Wide draws and the known points, with their values; `None` if there is to be no search.
+    fn scout(
+        &self,
+        log_density: &mut LogDensity,
+        known: (&[f64], &[f64]),
+        effort: f64,
+        stream: &mut Stream,
+    ) -> Result<Option<(Vec<f64>, Vec<f64>)>> {
+        self.check("known", known)?;
+        if self.dim > LARGEST_DIM {
+            return Ok(None);
+        }
+        let points = starts::wide_draws(self.dim, effort, stream);
+        let values = evaluate(log_density, self.dim, &points)?;
+        Ok(Some(([&points, known.0].concat(), [&values, known.1].concat())))
     }
 
     /// Climbs from the most promising of `starts`, which come with their log densities. Those in a
@@ -164,7 +231,10 @@ impl ModeSearch {
     fn breadth(&self) -> f64 {
         let floor = self.lightest_kept() + 0.5 * NEGLIGIBLE;
         // Climbs that stop short end in different places, which is no sign of many modes.
-        let found = self.bowls.iter().filter(|bowl| bowl.stationary && !bowl.flat && bowl.log_mass() >= floor);
+        let found = self
+            .bowls
+            .iter()
+            .filter(|bowl| bowl.stationary && !bowl.flat && bowl.log_mass() >= floor);
         (found.count() as f64 / 3.0).powf(1.5).clamp(1.0, 8.0)
     }
 

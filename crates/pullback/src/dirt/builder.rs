@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::bridge::{Bridge, next_beta};
-use super::distil::{NEAR, distil};
+use super::distil::{Imitation, NEAR, distil};
 use super::first_guess::{first_samples, scouts};
 use super::layer_fit::{Effort, Task};
 use super::pool::{Pool, Samples, Shares};
@@ -14,7 +14,7 @@ use crate::approximate::Mode;
 use crate::map::{Composition, Layer, Map};
 use crate::model::{Evaluator, Model, Returns};
 use crate::run::{Monitor, Progress, Purpose, Result, Stream, seed_or_fresh, stream};
-use crate::tensor::{Basis, Cross, Grid};
+use crate::tensor::{Cross, Grid};
 
 /// Draws that judge a map.
 const DRAWS: usize = 500;
@@ -62,13 +62,6 @@ pub struct Builder<'a> {
     modes_found: usize,
 }
 
-/// Layers that follow the regression's mixture, and that mixture's distance from the target.
-struct Imitation {
-    layers: Vec<Layer>,
-    report: BuildReport,
-    fit_error: f64,
-}
-
 impl<'a> Builder<'a> {
     pub fn new(
         mut target: Target<'a>,
@@ -96,19 +89,21 @@ impl<'a> Builder<'a> {
         let mut imitation = None;
         let outcome = self.imitate().and_then(|found| {
             imitation = found;
-            let is_poor = imitation.as_ref().is_none_or(|found| found.report.hellinger > NEAR);
+            let is_poor = imitation.as_ref().is_none_or(|(found, _)| found.report.hellinger > NEAR);
             // The budget must leave room to fall back on the imitation.
             self.target.budget -= if imitation.is_some() { DRAWS as u64 } else { 0 };
-            self.hopeless = imitation.as_ref().map_or(1.0, |found| found.report.hellinger);
+            self.hopeless = imitation.as_ref().map_or(1.0, |(found, _)| found.report.hellinger);
             if is_poor { self.add_trains().map(Some) } else { Ok(None) }
         });
         let tempered = self.unless_capped(outcome, Some(Stop::MaxEvaluations))?;
         let is_better = self.bridge.beta == 1.0 && self.hellinger <= self.hopeless;
-        let Some(Imitation { layers, report, fit_error }) = imitation.filter(|_| !is_better) else {
+        let Some((imitation, fit_error)) = imitation.filter(|_| !is_better) else {
             return Ok(tempered.unwrap_or(Stop::NoProgress));
         };
         self.target.budget += DRAWS as u64;
-        self.settle(layers, report.layers)?;
+        let (base, report) =
+            (imitation.beneath(self.target.base.first_guess.clone())?, imitation.report);
+        self.settle(base, report.layers)?;
         // Trains that could not follow the mixture, at no cost, would not follow the model either.
         if self.hellinger > self.tolerance
             && report.stop != Stop::Tolerance
@@ -124,8 +119,9 @@ impl<'a> Builder<'a> {
         outcome.or_else(|error| if self.target.reached.is_some() { Ok(capped) } else { Err(error) })
     }
 
-    /// Finds the modes, fits a mixture by regression, and makes layers that imitate it.
-    fn imitate(&mut self) -> Result<Option<Imitation>> {
+    /// Finds the modes, fits a mixture by regression, and makes layers that imitate it. With them
+    /// comes the mixture's distance from the target.
+    fn imitate(&mut self) -> Result<Option<(Imitation, f64)>> {
         let (options, dim, budget) = (self.options, self.target.dim(), self.target.budget);
         let adaptive = options.betas.is_none();
         let mut learner = Learner::new(dim, &self.samples)?;
@@ -146,15 +142,14 @@ impl<'a> Builder<'a> {
         if fit_error > FAR {
             return Ok(None);
         }
-        let (layers, report) =
-            distil(&learner.fit, options, self.target.monitor, &mut self.stream)?;
-        Ok(report.finished.then_some(Imitation { layers, report, fit_error }))
+        let found = distil(&learner.fit, None, options, self.target.monitor, &mut self.stream)?;
+        Ok(found.report.finished.then_some((found, fit_error)))
     }
 
-    /// Takes `layers`, which aim at the target itself, as part of the first guess.
-    pub fn settle(&mut self, layers: Vec<Layer>, mut reports: Vec<LayerReport>) -> Result<()> {
+    /// Takes `base`, which aims at the target itself, as the first guess.
+    pub fn settle(&mut self, base: Composition, mut reports: Vec<LayerReport>) -> Result<()> {
         self.target.reserve(DRAWS)?;
-        self.target.base.layers = layers;
+        self.target.base = base;
         self.trains.clear();
         self.reports.clear();
         // In the new coordinates the target is nearly the reference.

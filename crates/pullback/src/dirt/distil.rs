@@ -8,7 +8,7 @@ use super::regression::{Aim, Archive, Blend, Component, Order, moments, refit};
 use super::target::{Covers, Target};
 use super::{BuildReport, DirtOptions, LayerKind, LayerReport, Stop};
 use crate::approximate::Mode;
-use crate::map::{Affine, Layer};
+use crate::map::{Affine, Composition, Layer, Lifted, Map, PolynomialLayer, Subspace};
 use crate::math::normal;
 use crate::model::{Batched, Evaluator, OnError, Returns};
 use crate::run::{Error, Monitor, Result, Stream};
@@ -20,11 +20,54 @@ const LOST: f64 = 3e-4;
 /// With more variables, cross approximation strays to where a mixture is no guide to the target.
 const MOST_TEMPERED: usize = 16;
 
-/// Layers from N(0, I) to nearly the mixture, and a report on them.
-///
-/// If one bent Gaussian can follow it, these are an affine and a polynomial layer, then any trains
-/// that help. Otherwise they are tempered trains.
+/// Layers that follow a mixture.
+pub struct Imitation {
+    layers: Vec<Layer>,
+    /// The directions that they act on, unless these are the variables in the user's order.
+    subspace: Option<Subspace>,
+    pub report: BuildReport,
+}
+
+impl Imitation {
+    pub fn beneath(&self, prior: Arc<dyn Map>) -> Result<Composition> {
+        let compose =
+            |first_guess, layers| Composition { first_guess, layers, warnings: Vec::new() };
+        let Some(subspace) = &self.subspace else { return Ok(compose(prior, self.layers.clone())) };
+        let inner =
+            Arc::new(compose(Arc::new(Affine::standard(subspace.dim())?), self.layers.clone()));
+        let lifted = Lifted { outer: prior, subspace: Some(Arc::new(subspace.clone())), inner };
+        Ok(compose(Arc::new(lifted), Vec::new()))
+    }
+}
+
+/// Imitates a mixture, which lives in `subspace` if there is one.
 pub fn distil(
+    fit: &Blend,
+    subspace: Option<&Subspace>,
+    options: &DirtOptions,
+    monitor: &dyn Monitor,
+    stream: &mut Stream,
+) -> Result<Imitation> {
+    let (mut fit, mut subspace) = (fit.clone(), subspace.cloned());
+    let heaviest = fit.components.iter().max_by(|a, b| a.log_weight.total_cmp(&b.log_weight));
+    if let Some(order) =
+        heaviest.map(|one| one.order.clone()).filter(|_| options.rotate || subspace.is_some())
+    {
+        let mut places = vec![0; order.len()];
+        order.iter().enumerate().for_each(|(place, &axis)| places[axis] = place);
+        fit.components
+            .iter_mut()
+            .flat_map(|one| &mut one.order)
+            .for_each(|axis| *axis = places[*axis]);
+        subspace = Some(subspace.unwrap_or_else(|| Subspace::whole(order.len())).reordered(&order));
+    }
+    let (layers, report) = triangular_layers(&fit, options, monitor, stream)?;
+    Ok(Imitation { layers, subspace, report })
+}
+
+/// If one bent Gaussian can follow the mixture, these are an affine and a polynomial layer, then any
+/// trains that help. Otherwise they are tempered trains.
+fn triangular_layers(
     fit: &Blend,
     options: &DirtOptions,
     monitor: &dyn Monitor,
@@ -72,7 +115,8 @@ pub fn distil(
     }
     let mut bent = builder(stream)?;
     if let Some(Single { layers, reports, .. }) = single {
-        bent.settle(layers, reports)?;
+        let first_guess = Arc::new(Affine::standard(dim)?);
+        bent.settle(Composition { first_guess, layers, warnings: Vec::new() }, reports)?;
     }
     finish(bent)
 }
@@ -119,7 +163,11 @@ fn bent_gaussian(
     let shares = archive.shares(&archive.log_targets(1.0));
     let gaussian = moments(&archive.us, &shares.values, None)
         .ok_or_else(|| Error::Failed("the fitted map has no finite covariance".into()))?;
-    let mut single = Blend::new(dim, vec![Component::gaussian(&gaussian, Order::Given)?]);
+    let start = match &density.components[..] {
+        [only] if only.order.is_sorted() => only.clone(),
+        _ => Component::gaussian(&gaussian, Order::Given)?,
+    };
+    let mut single = Blend::new(dim, vec![start]);
     let judge = |archive: &Archive, single: &Blend| -> Result<(f64, f64)> {
         let wanted = archive.shares(&archive.log_targets(1.0));
         let given = archive.shares(&single.log_densities(&archive.us)?);
@@ -135,8 +183,11 @@ fn bent_gaussian(
     };
     let (mut distance, mut lost) = judge(&archive, &single)?;
     let mut layers = vec![Layer::Affine(single.components[0].affine.clone())];
-    let mut reports = vec![report(LayerKind::Affine, distance)];
-    if distance > tolerance || lost > LOST {
+    let mut straight = single.clone();
+    straight.components[0].bend = PolynomialLayer::identity(dim);
+    let (affine_distance, affine_lost) = judge(&archive, &straight)?;
+    let mut reports = vec![report(LayerKind::Affine, affine_distance)];
+    if affine_distance > tolerance || affine_lost > LOST {
         for round in 0..6 {
             if round > 0 {
                 // Its own draws show where it has put mass that should not be there.

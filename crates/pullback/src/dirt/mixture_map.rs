@@ -5,26 +5,32 @@ use std::sync::Arc;
 use super::distil::distil;
 use super::regression::Blend;
 use super::{Dirt, DirtOptions};
-use crate::map::{Composition, Map};
-use crate::math::normal;
+use crate::map::{Lifted, Map, Subspace};
 use crate::run::{Error, Monitor, Purpose, Result, seed_or_fresh, stream};
 
 /// A mixture of triangular maps beneath a prior, with wider copies and a share of the prior itself
 /// to guard its tails.
 ///
 /// It turns N(0, I) into its density, so it draws, evaluates that density and drives
-/// [`run_irt_pcn`](crate::run_irt_pcn). The first reference coordinate also chooses the component, so
-/// it has no inverse and no marginals. [`to_dirt`](Self::to_dirt) gives a map that has both.
+/// [`run_irt_pcn`](crate::run_irt_pcn). One reference coordinate also chooses the component, so it
+/// has no inverse and no marginals. [`to_dirt`](Self::to_dirt) gives a map that has both.
 #[derive(Debug, Clone)]
 pub struct MixtureMap {
-    prior: Arc<dyn Map>,
+    pub(crate) lifted: Lifted,
+    pub(crate) proposal: Arc<Blend>,
     fit: Arc<Blend>,
-    proposal: Arc<Blend>,
 }
 
 impl MixtureMap {
-    pub(crate) fn new(prior: Arc<dyn Map>, fit: &Blend, proposal: &Blend) -> Self {
-        Self { prior, fit: Arc::new(fit.clone()), proposal: Arc::new(proposal.clone()) }
+    pub(crate) fn new(
+        prior: Arc<dyn Map>,
+        subspace: Option<Arc<Subspace>>,
+        fit: &Blend,
+        proposal: Blend,
+    ) -> Self {
+        let proposal = Arc::new(proposal);
+        let lifted = Lifted { outer: prior, subspace, inner: Arc::new(Proposal(proposal.clone())) };
+        Self { lifted, proposal, fit: Arc::new(fit.clone()) }
     }
 
     /// The number of triangular maps.
@@ -32,48 +38,35 @@ impl MixtureMap {
         self.fit.components.len()
     }
 
-    /// One triangular map, in the user's order, that imitates the mixture. It calls no model, and
-    /// the distances in its report are to the mixture.
+    /// The number of directions that it acts on. In the others it is the prior.
+    pub fn informed_dim(&self) -> usize {
+        self.fit.dim
+    }
+
+    /// One map that imitates the mixture. It calls no model, and the distances in its report are to
+    /// the mixture. If that acts on fewer directions than there are variables, the map is rotated.
     pub fn to_dirt(&self, options: &DirtOptions, monitor: &dyn Monitor) -> Result<Dirt> {
         options.check(self.dim())?;
         let seed = seed_or_fresh(options.seed);
         let mut stream = stream(seed, Purpose::Construction, 0);
-        let (layers, mut report) = distil(&self.fit, options, monitor, &mut stream)?;
+        let imitation =
+            distil(&self.fit, self.lifted.subspace.as_deref(), options, monitor, &mut stream)?;
+        let mut map = imitation.beneath(self.lifted.outer.clone())?;
+        let mut report = imitation.report;
         report.layers.iter_mut().for_each(|layer| layer.evaluations = 0);
         (report.evaluations, report.seed, report.log_evidence) = (0, seed, self.fit.log_mass());
-        let warnings = report.warnings.clone();
-        Ok(Dirt::new(Composition { first_guess: self.prior.clone(), layers, warnings }, report))
-    }
-
-    /// log p(u)/ρ(u) at each point.
-    fn log_ratios(&self, us: &[f64]) -> Result<Vec<f64>> {
-        let mut ratios = self.proposal.log_densities(us)?;
-        for (ratio, u) in ratios.iter_mut().zip(us.chunks_exact(self.dim())) {
-            *ratio -= normal::log_density(u);
-        }
-        Ok(ratios)
-    }
-}
-
-/// Overflow, which only happens where the density is nil, can make NaN.
-fn add_ratios(log_densities: &mut [f64], ratios: Vec<f64>) {
-    for (log_density, ratio) in log_densities.iter_mut().zip(ratios) {
-        *log_density = (*log_density + ratio).max(f64::NEG_INFINITY);
+        map.warnings.clone_from(&report.warnings);
+        Ok(Dirt::new(map, report))
     }
 }
 
 impl Map for MixtureMap {
     fn dim(&self) -> usize {
-        self.prior.dim()
+        self.lifted.dim()
     }
 
     fn forward(&self, points: &mut [f64], log_densities: Option<&mut [f64]>) -> Result<()> {
-        self.proposal.forward(points)?;
-        let Some(log_densities) = log_densities else { return self.prior.forward(points, None) };
-        let ratios = self.log_ratios(points)?;
-        self.prior.forward(points, Some(log_densities))?;
-        add_ratios(log_densities, ratios);
-        Ok(())
+        self.lifted.forward(points, log_densities)
     }
 
     fn inverse(&self, _: &mut [f64], _: Option<&mut [f64]>) -> Result<()> {
@@ -81,13 +74,30 @@ impl Map for MixtureMap {
     }
 
     fn log_densities(&self, points: &[f64], log_densities: &mut [f64]) -> Result<()> {
-        let mut us = points.to_vec();
-        self.prior.inverse(&mut us, Some(log_densities))?;
-        add_ratios(log_densities, self.log_ratios(&us)?);
-        Ok(())
+        self.lifted.log_densities(points, log_densities)
     }
 
     fn names(&self) -> Option<&[String]> {
-        self.prior.names()
+        self.lifted.names()
+    }
+}
+
+/// A normalised mixture as a map.
+#[derive(Debug)]
+struct Proposal(Arc<Blend>);
+
+impl Map for Proposal {
+    fn dim(&self) -> usize {
+        self.0.dim
+    }
+
+    fn forward(&self, points: &mut [f64], log_densities: Option<&mut [f64]>) -> Result<()> {
+        self.0.forward(points)?;
+        log_densities.map_or(Ok(()), |log_densities| self.log_densities(points, log_densities))
+    }
+
+    fn log_densities(&self, points: &[f64], log_densities: &mut [f64]) -> Result<()> {
+        log_densities.copy_from_slice(&self.0.log_densities(points)?);
+        Ok(())
     }
 }

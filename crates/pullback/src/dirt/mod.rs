@@ -2,6 +2,7 @@
 
 mod bridge;
 mod builder;
+mod derivatives;
 mod distil;
 mod first_guess;
 mod layer_fit;
@@ -21,4 +22,4 @@ pub(crate) use options::check_dim;
 pub use options::{DirtOptions, Ratio};
 pub(crate) use regression::{Blend, Learner};
 pub use report::{BuildReport, LayerKind, LayerReport, Stop};
-pub(crate) use target::{Cap, Covers, Target};
+pub(crate) use target::{Cap, Covers, Extra, Target};

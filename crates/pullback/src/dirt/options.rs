@@ -48,6 +48,9 @@ pub struct DirtOptions {
     /// Whether an adaptive build starts from the modes' Laplace fits and refines them by regression,
     /// which takes far fewer evaluations than tempering.
     pub regression: bool,
+    /// Whether the variables may be taken in any order. That often makes a far better map for far
+    /// fewer evaluations, but one without marginals.
+    pub rotate: bool,
     /// What to do when the model returns an error.
     pub on_error: OnError,
     /// The seed; without one, a fresh seed is drawn and recorded in the report.
@@ -69,6 +72,7 @@ impl Default for DirtOptions {
             max_evaluations: None,
             mode_search: None,
             regression: true,
+            rotate: false,
             on_error: OnError::Raise,
             seed: None,
         }

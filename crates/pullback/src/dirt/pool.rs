@@ -6,6 +6,7 @@ use rand_distr::Exp1;
 use super::mixture::Mixture;
 use super::target::{Target, transport};
 use crate::map::{Direction, Layer};
+pub(super) use crate::math::sums::log_add;
 use crate::run::{Result, Stream, fill_normal, zeros};
 
 /// Points, with what the target and the map so far say about them.
@@ -138,11 +139,4 @@ pub fn choose(points: &[f64], weights: &[f64], count: usize, stream: &mut Stream
         candidates.map(|(i, weight)| (stream.sample::<f64, _>(Exp1) / weight, i)).collect();
     arrivals.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
     arrivals.iter().take(count).flat_map(|(_, i)| &points[i * dim..][..dim]).copied().collect()
-}
-
-/// log(eᵃ + eᵇ).
-#[inline]
-pub fn log_add(a: f64, b: f64) -> f64 {
-    let (high, low) = (a.max(b), a.min(b));
-    if low == f64::NEG_INFINITY { high } else { high + (low - high).exp().ln_1p() }
 }

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use crate::map::{Composition, Direction, Layer, Map, apply, through_layers};
+use crate::map::{Composition, Direction, Layer, Map, Subspace, apply, through_layers};
 use crate::math::normal;
 use crate::model::{Evaluator, Tally};
-use crate::run::{Error, Monitor, Result, for_each, zeros};
+use crate::run::{Error, Monitor, Purpose, Result, Stream, fill_normal, for_each, stream, zeros};
 
 /// Points in one parallel task of [`transport`].
 const TASK_POINTS: usize = 256;
@@ -29,10 +29,21 @@ pub enum Cap {
     Time,
 }
 
+/// What a model can give besides its value.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Extra {
+    Nothing,
+    Gradient,
+    Residuals,
+}
+
 /// The target π pulled back through the first guess Q, whose density is q.
 pub struct Target<'a> {
     /// Q, with any layers that the build has settled on.
     pub base: Composition,
+    /// If given, a point is its coordinates within this, and the rest is drawn from `complement`.
+    pub subspace: Option<Arc<Subspace>>,
+    complement: Stream,
     evaluator: Evaluator<'a>,
     covers: Covers,
     pub monitor: &'a dyn Monitor,
@@ -47,6 +58,7 @@ pub struct Evaluated {
     pub xs: Vec<f64>,
     pub log_likelihoods: Vec<f64>,
     pub prior_potentials: Vec<f64>,
+    pub extras: Vec<f64>,
 }
 
 impl<'a> Target<'a> {
@@ -57,11 +69,38 @@ impl<'a> Target<'a> {
         monitor: &'a dyn Monitor,
     ) -> Self {
         let base = Composition { first_guess, layers: Vec::new(), warnings: Vec::new() };
-        Self { base, evaluator, covers, monitor, budget: u64::MAX, deadline: None, reached: None }
+        let (subspace, complement) = (None, stream(0, Purpose::Construction, 0));
+        let (budget, deadline, reached) = (u64::MAX, None, None);
+        Self { base, subspace, complement, evaluator, covers, monitor, budget, deadline, reached }
     }
 
     pub fn dim(&self) -> usize {
-        self.base.dim()
+        self.subspace.as_ref().map_or(self.base.dim(), |subspace| subspace.dim())
+    }
+
+    pub fn reduce_to(&mut self, subspace: Subspace, complement: Stream) {
+        (self.subspace, self.complement) = (Some(Arc::new(subspace)), complement);
+    }
+
+    /// The points in the full space. Outside the subspace they are random, or else zero.
+    pub fn lift(&mut self, points: &[f64], at_random: bool) -> Vec<f64> {
+        let Some(subspace) = &self.subspace else { return points.to_vec() };
+        let mut us = vec![0.0; points.len() / subspace.dim() * subspace.full_dim];
+        if at_random {
+            fill_normal(&mut self.complement, &mut us);
+        }
+        subspace.replace(&mut us, points);
+        us
+    }
+
+    /// What the likelihood offers. That of a potential is not used.
+    pub fn extra(&self) -> Extra {
+        match self.evaluator.model() {
+            _ if self.covers == Covers::Posterior => Extra::Nothing,
+            model if model.residual_count() > 0 => Extra::Residuals,
+            model if model.has_gradient() => Extra::Gradient,
+            _ => Extra::Nothing,
+        }
     }
 
     pub fn tally(&self) -> &Tally {
@@ -94,21 +133,29 @@ impl<'a> Target<'a> {
 
     /// ℓ(u) = log π(Q u) − log q(Q u), the log-likelihood if Q is the prior. It is finite or −∞.
     pub fn log_likelihoods(&mut self, us: &[f64]) -> Result<Vec<f64>> {
-        Ok(self.evaluate(us)?.log_likelihoods)
+        let us = self.lift(us, true);
+        Ok(self.evaluate_with(&us, Extra::Nothing)?.log_likelihoods)
     }
 
-    /// Writes ℓ(u) + log ρ(u), the log density of u.
+    /// Writes ℓ(u) + log ρ(u), the log density of u. It is no random function, even in a subspace.
     pub fn log_densities(&mut self, us: &[f64], values: &mut [f64]) -> Result<()> {
-        let points = us.chunks_exact(self.dim());
-        for ((value, likelihood), u) in values.iter_mut().zip(self.log_likelihoods(us)?).zip(points)
-        {
+        let (points, lifted) = (us.chunks_exact(self.dim()), self.lift(us, false));
+        let likelihoods = self.evaluate_with(&lifted, Extra::Nothing)?.log_likelihoods;
+        for ((value, likelihood), u) in values.iter_mut().zip(likelihoods).zip(points) {
             *value = likelihood + normal::log_density(u);
         }
         Ok(())
     }
 
-    pub fn evaluate(&mut self, us: &[f64]) -> Result<Evaluated> {
-        let (dim, count) = (self.dim(), us.len() / self.dim());
+    /// Evaluates points of the full space.
+    pub fn evaluate_with(&mut self, us: &[f64], extra: Extra) -> Result<Evaluated> {
+        let (dim, count) = (self.base.dim(), us.len() / self.base.dim());
+        let width = match extra {
+            Extra::Nothing => 0,
+            Extra::Gradient => dim,
+            Extra::Residuals => self.evaluator.model().residual_count(),
+        };
+        let mut extras = zeros("data", &[count, width])?;
         self.reserve(count)?;
         let mut xs = zeros("prior", &[us.len()])?;
         let (mut potentials, mut values) = (vec![0.0; count], vec![0.0; count]);
@@ -120,29 +167,42 @@ impl<'a> Target<'a> {
             if batch > 0 {
                 self.reserve(0)?;
             }
-            self.call_model(&xs[from * dim..to * dim], &mut values[from..to])?;
+            let extras = (extra, &mut extras[from * width..to * width]);
+            self.call_model(&xs[from * dim..to * dim], &mut values[from..to], extras)?;
             self.monitor.check()?;
         }
         for (value, potential) in values.iter_mut().zip(&potentials) {
             let sum = *value + if self.covers == Covers::Posterior { *potential } else { 0.0 };
             *value = if sum.is_finite() { sum } else { f64::NEG_INFINITY };
         }
-        Ok(Evaluated { xs, log_likelihoods: values, prior_potentials: potentials })
+        Ok(Evaluated { xs, log_likelihoods: values, prior_potentials: potentials, extras })
     }
 
     /// A point that overflowed has zero density, and is not shown to the model.
-    fn call_model(&mut self, xs: &[f64], values: &mut [f64]) -> Result<()> {
+    fn call_model(
+        &mut self,
+        xs: &[f64],
+        values: &mut [f64],
+        (extra, extras): (Extra, &mut [f64]),
+    ) -> Result<()> {
+        let (dim, width) = (self.base.dim(), extras.len() / values.len().max(1));
         let is_finite = |x: &[f64]| x.iter().all(|x| x.is_finite());
         if is_finite(xs) {
-            return self.evaluator.log_densities(xs, values);
+            return match extra {
+                Extra::Residuals => self.evaluator.log_densities_and_residuals(xs, values, extras),
+                _ => self.evaluator.log_densities_and_gradients(xs, values, extras),
+            };
         }
-        let points = xs.chunks_exact(self.dim());
-        let finite: Vec<f64> = points.clone().filter(|x| is_finite(x)).flatten().copied().collect();
-        let mut found = vec![0.0; finite.len() / self.dim()];
-        self.evaluator.log_densities(&finite, &mut found)?;
         values.fill(f64::NEG_INFINITY);
-        let places = values.iter_mut().zip(points).filter(|(_, x)| is_finite(x));
-        places.zip(found).for_each(|((value, _), found)| *value = found);
+        let places: Vec<usize> =
+            (0..values.len()).filter(|i| is_finite(&xs[i * dim..][..dim])).collect();
+        let finite: Vec<f64> = places.iter().flat_map(|i| &xs[i * dim..][..dim]).copied().collect();
+        let (mut found, mut more) = (vec![0.0; places.len()], vec![0.0; places.len() * width]);
+        self.call_model(&finite, &mut found, (extra, &mut more))?;
+        for (at, i) in places.into_iter().enumerate() {
+            values[i] = found[at];
+            extras[i * width..][..width].copy_from_slice(&more[at * width..][..width]);
+        }
         Ok(())
     }
 }

@@ -14,6 +14,7 @@
 //! ```
 
 mod autocorrelation;
+mod bridge;
 mod diagnostics;
 mod draws;
 mod estimator;
@@ -28,6 +29,7 @@ mod tabulation;
 mod verdict;
 mod weights;
 
+pub(crate) use bridge::bridge_evidence;
 pub use diagnostics::{Diagnostics, EssMethod, RhatMethod, diagnose, ess, rhat};
 pub use draws::Draws;
 pub use estimator::SampleEstimator;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::lifted::add_ratios;
 use super::{Direction, Layer, Map, Subset, check_marginal_size, through_layers};
 use crate::run::{Error, Result};
 
@@ -35,10 +36,7 @@ impl Composition {
             if direction == Direction::Forward {
                 self.first_guess.forward(points, log_densities.as_deref_mut())?;
             }
-            for (log_density, log_ratio) in log_densities.into_iter().flatten().zip(log_ratios) {
-                // Overflow, which only happens where the density is nil, can make NaN.
-                *log_density = (*log_density + *log_ratio).max(f64::NEG_INFINITY);
-            }
+            add_ratios(log_densities, log_ratios);
         }
         Ok(())
     }

@@ -111,8 +111,15 @@ impl MCMCResult {
         of_weights.or(self.report.evidence.map(|pair| pair.1))
     }
 
-    pub(crate) fn weights(&self) -> Option<&WeightSummary> {
-        self.weights.as_ref()
+    /// Counts the evaluations that went before the chains, and takes an evidence found apart.
+    pub(crate) fn preceded_by(mut self, mut tally: Tally, evidence: Option<(f64, f64)>) -> Self {
+        tally.absorb(self.tally);
+        (self.tally, self.report.evidence) = (tally, evidence);
+        self
+    }
+
+    pub(crate) fn tally(&self) -> &Tally {
+        &self.tally
     }
 
     /// The tail shape of the candidates' weights, if they were independent draws.

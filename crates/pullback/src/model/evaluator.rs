@@ -124,6 +124,25 @@ impl<'a> Evaluator<'a> {
         self.settle_unusable(points, values)
     }
 
+    /// The log-likelihood and the residuals at each point.
+    pub fn log_densities_and_residuals(
+        &mut self,
+        points: &[f64],
+        values: &mut [f64],
+        residuals: &mut [f64],
+    ) -> Result<()> {
+        let model = ResidualsForGradient(self.model);
+        let mut evaluator = Evaluator::new(&model, self.returns, self.on_error);
+        let outcome = evaluator.log_densities_and_gradients(points, values, residuals);
+        self.tally.absorb(evaluator.tally);
+        outcome
+    }
+
+    /// The model.
+    pub fn model(&self) -> &'a dyn Model {
+        self.model
+    }
+
     fn call_on_threads(&mut self, batch: Batch) -> Result<()> {
         let (model, on_error, count) = (self.model, self.on_error, batch.values.len());
         let expected = self.last_cost_per_point.saturating_mul(count as u32);
@@ -162,6 +181,32 @@ impl<'a> Evaluator<'a> {
     }
 }
 
+/// Lets residuals take the path that gradients do.
+struct ResidualsForGradient<'a>(&'a dyn Model);
+
+impl Model for ResidualsForGradient<'_> {
+    fn evaluate(&self, points: &[f64], values: &mut [f64]) -> Result<()> {
+        self.0.evaluate(points, values)
+    }
+
+    fn evaluate_with_gradient(
+        &self,
+        points: &[f64],
+        values: &mut [f64],
+        out: &mut [f64],
+    ) -> Result<()> {
+        self.0.evaluate_with_residuals(points, values, out)
+    }
+
+    fn is_concurrent(&self) -> bool {
+        self.0.is_concurrent()
+    }
+
+    fn is_pointwise(&self) -> bool {
+        self.0.is_pointwise()
+    }
+}
+
 /// Points and room for the model's answers. `gradients` is empty if they are not wanted.
 struct Batch<'b> {
     points: &'b [f64],
@@ -174,7 +219,8 @@ impl<'b> Batch<'b> {
     #[inline]
     fn split(self, size: usize) -> impl Iterator<Item = Batch<'b>> {
         let len = size * (self.points.len() / self.values.len());
-        let mut gradients = self.gradients.chunks_mut(len);
+        let width = (self.gradients.len() / self.values.len()).max(1);
+        let mut gradients = self.gradients.chunks_mut(size * width);
         self.points.chunks(len).zip(self.values.chunks_mut(size)).map(move |(points, values)| {
             Batch { points, values, gradients: gradients.next().unwrap_or_default() }
         })

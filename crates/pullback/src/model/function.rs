@@ -29,6 +29,22 @@ pub trait Model: Send + Sync {
         Err(Error::invalid("model", "has no gradient"))
     }
 
+    /// The number of residuals, if the value is a constant less half the sum of their squares.
+    fn residual_count(&self) -> usize {
+        0
+    }
+
+    /// Writes one value and all residuals for each point. Where a value is not finite, the residuals
+    /// are not read.
+    fn evaluate_with_residuals(
+        &self,
+        _points: &[f64],
+        _values: &mut [f64],
+        _residuals: &mut [f64],
+    ) -> Result<()> {
+        Err(Error::invalid("model", "has no residuals"))
+    }
+
     /// Whether several threads may call it at once. If not, only the thread that started the run
     /// calls it, with whole batches.
     fn is_concurrent(&self) -> bool {
@@ -128,6 +144,11 @@ pub trait Quantity: Send + Sync {
 
     /// Whether several threads may call it at once.
     fn is_concurrent(&self) -> bool {
+        false
+    }
+
+    /// Whether it gains nothing from a batch, as for a [`Model`].
+    fn is_pointwise(&self) -> bool {
         false
     }
 }

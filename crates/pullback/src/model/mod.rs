@@ -2,6 +2,7 @@
 
 mod evaluator;
 mod function;
+mod gaussian_likelihood;
 mod problem;
 mod pulled_back_values;
 mod states;
@@ -9,6 +10,7 @@ mod target;
 
 pub use evaluator::{Evaluator, OnError, Returns, Tally};
 pub use function::{Batched, Model, Quantity, WithGradient, check_quantity_width};
+pub use gaussian_likelihood::GaussianLikelihood;
 pub use problem::{InferenceProblem, Problem, SamplingProblem};
 pub use pulled_back_values::{PulledBackValues, eval_irt_pullback};
 pub use states::{Densities, Site, States};

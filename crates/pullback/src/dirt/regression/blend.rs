@@ -199,18 +199,22 @@ impl Blend {
     pub fn log_densities(&self, us: &[f64]) -> Result<Vec<f64>> {
         let dim = self.dim;
         let widths = self.widths.iter().filter(|width| width.0 > 0.0);
-        let profiles: Vec<(f64, f64)> =
-            widths.map(|(share, factor)| (share.ln() - dim as f64 * factor.ln(), 0.5 / (factor * factor))).collect();
+        let profiles: Vec<(f64, f64)> = widths
+            .map(|(share, factor)| (share.ln() - dim as f64 * factor.ln(), 0.5 / (factor * factor)))
+            .collect();
         let mut sums = vec![0.0; us.len() / dim];
         for_each(us.chunks(TASK_POINTS * dim).zip(sums.chunks_mut(TASK_POINTS)), |(us, sums)| {
             let log_share = self.prior_share.ln();
-            let mut terms: Vec<f64> = us.chunks_exact(dim).map(|u| log_share + normal::log_density(u)).collect();
+            let mut terms: Vec<f64> =
+                us.chunks_exact(dim).map(|u| log_share + normal::log_density(u)).collect();
             for component in &self.components {
                 let (zs, log_heights) = component.inverse(us)?;
-                let squares: Vec<f64> = zs.chunks_exact(dim).map(|z| z.iter().map(|z| z * z).sum()).collect();
+                let squares: Vec<f64> =
+                    zs.chunks_exact(dim).map(|z| z.iter().map(|z| z * z).sum()).collect();
                 for (offset, steepness) in &profiles {
                     let pairs = log_heights.iter().zip(&squares);
-                    terms.extend(pairs.map(|(height, square)| height + offset - steepness * square));
+                    terms
+                        .extend(pairs.map(|(height, square)| height + offset - steepness * square));
                 }
             }
             log_sum_rows(&mut terms, sums);

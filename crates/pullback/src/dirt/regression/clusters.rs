@@ -87,9 +87,7 @@ pub fn patch(
         let mut near: Vec<(f64, usize)> = high.map(|i| (distance(i), i)).collect();
         near.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
         weights.fill(0.0);
-        near.iter()
-            .take(6 * (dim + 1))
-            .for_each(|&(_, i)| weights[i] = 1.0);
+        near.iter().take(6 * (dim + 1)).for_each(|&(_, i)| weights[i] = 1.0);
         let Some(local) = cluster(us, &weights, Some(&patch)) else { return Ok(None) };
         patch = local;
     }

@@ -42,13 +42,15 @@ impl Coverage {
             Aim::Density => (effective / (tune("PLENTY", 5.0) * fit.term_count() as f64)).min(1.0),
             Aim::Mass => 1.0,
         };
-        let weight = (2.0 * plenty).min(1.0) * effective / (total * dispersion.clamp(least_noise.powi(2), 1.0));
+        let weight = (2.0 * plenty).min(1.0) * effective
+            / (total * dispersion.clamp(least_noise.powi(2), 1.0));
         let log_volume = |(share, coverage): (&f64, &f64)| {
             (weight * (cap / share).min(1.0)).ln() - coverage - target.log_mass
         };
         Self {
             log_volumes: target.values.iter().zip(&archive.log_coverage).map(log_volume).collect(),
-            fade: f64::from(aim == Aim::Density) / (1.0 + plenty * plenty * dispersion * tune("FADE", 20.0)).sqrt(),
+            fade: f64::from(aim == Aim::Density)
+                / (1.0 + plenty * plenty * dispersion * tune("FADE", 20.0)).sqrt(),
             exact: (dispersion / (dispersion + tune("EXACT", 1.0)))
                 .powi(2)
                 .min(tune("EXACTMAX", 1.0)),

@@ -117,7 +117,9 @@ impl Data {
             component.bend.confine(&rs);
             Ok(())
         })?;
-        let main = |i: usize| (0..log_shares.len()).max_by(|&a, &b| log_shares[a][i].total_cmp(&log_shares[b][i]));
+        let main = |i: usize| {
+            (0..log_shares.len()).max_by(|&a, &b| log_shares[a][i].total_cmp(&log_shares[b][i]))
+        };
         kept.sort_by_cached_key(|&i| main(i));
 
         let block = |group: &[usize]| -> Result<Block> {
@@ -126,7 +128,9 @@ impl Data {
             };
             let (us, mut whitened) = (gather(group), vec![Vec::new(); log_shares.len()]);
             for (k, component) in fit.components.iter().enumerate() {
-                if group.iter().any(|&i| log_shares[k][i] > OUT_OF_PLAY) || main(group[0]) == Some(k) {
+                if group.iter().any(|&i| log_shares[k][i] > OUT_OF_PLAY)
+                    || main(group[0]) == Some(k)
+                {
                     let rs = component.whiten(&us)?;
                     whitened[k] = (0..dim).map(|j| Values::gather(&rs, dim, j)).collect();
                 }
@@ -214,24 +218,22 @@ impl View {
 
 fn trusts(archive: &Archive, targets: &[f64], fitted: &[f64]) -> Vec<f64> {
     let typical = archive.shares(targets).log_mass - (archive.len() as f64).ln();
-    let depth = |i: usize, value: f64| {
-        (typical + archive.log_coverage[i] - value).max(0.0)
-    };
+    let depth = |i: usize, value: f64| (typical + archive.log_coverage[i] - value).max(0.0);
     // While the proposals are poor, few points lie near the top, and trust must reach further down.
     let mut depths: Vec<f64> = (0..archive.len()).map(|i| depth(i, targets[i])).collect();
     depths.retain(|depth| *depth < 1e4);
     depths.sort_unstable_by(f64::total_cmp);
     let quantile = depths.get((depths.len() as f64 * 0.25) as usize);
     let reach = quantile.copied().unwrap_or(0.0).max(REACH);
-    let trust =
-        |i| 1.0 / (1.0 + (depth(i, targets[i].max(fitted[i] - 3.0)) / reach).powi(2));
+    let trust = |i| 1.0 / (1.0 + (depth(i, targets[i].max(fitted[i] - 3.0)) / reach).powi(2));
     (0..archive.len()).map(trust).collect()
 }
 
 /// σ: a root mean square that no few points can dominate.
 fn noise(kept: &[usize], trusts: &[f64], targets: &[f64], fitted: &[f64]) -> f64 {
     let usable = kept.iter().filter(|&&i| trusts[i] > 0.1 && targets[i] > fitted[i] - 1e3);
-    let mut sizes: Vec<f64> = usable.map(|&i| (trusts[i] * (targets[i] - fitted[i])).abs()).collect();
+    let mut sizes: Vec<f64> =
+        usable.map(|&i| (trusts[i] * (targets[i] - fitted[i])).abs()).collect();
     sizes.sort_unstable_by(f64::total_cmp);
     let cap = sizes.get(sizes.len() * 4 / 5).copied().unwrap_or(1.0);
     let squares: f64 = sizes.iter().map(|size| size.min(cap).powi(2)).sum();

@@ -14,27 +14,29 @@ const TAIL: f64 = 0.05;
 impl Blend {
     /// The wider copies, each with its least share. One unit of widening costs the same in any
     /// dimension.
-    fn guards(&self) -> [(f64, f64); 3] {
+    fn guards(&self, caution: f64) -> [(f64, f64); 3] {
         let unit = (self.dim as f64).sqrt().recip();
         let share = (tune("W1", 2.0) * self.error).clamp(tune("W1MIN", 0.04), tune("W1MAX", 0.12));
-        [(0.0, 0.4), (share, 1.2), (tune("W2", 0.01), 4.0)].map(|(share, units)| (share, 1.0 + units * unit))
+        [(0.0, 0.4), (share, 1.2), (tune("W2", 0.01), 4.0)]
+            .map(|(share, units)| (caution * share, 1.0 + units * unit))
     }
 
     /// The proposal with the least guards on its tails.
     pub fn guarded(&self) -> Self {
-        self.proposal(&self.guards(), PRIOR_SHARE, EVENNESS)
+        self.proposal(&self.guards(1.0), PRIOR_SHARE, EVENNESS)
     }
 
     /// The proposal q whose guards minimise ∫ f π²/q on the archive, where f is the mean of 1 and
     /// the factor by which a point adds to the variances of the tail probabilities.
+    /// `caution`, from 1 to 4, multiplies their least shares.
     ///
     /// That is convex in the shares, which take multiplicative steps as in He and Owen (2014),
     /// "Optimal mixture weights in multiple importance sampling".
-    pub fn best_guarded(&self, archive: &Archive) -> Result<Self> {
+    pub fn best_guarded(&self, archive: &Archive, caution: f64) -> Result<Self> {
         if self.components.is_empty() {
             return Ok(self.guarded());
         }
-        let mut guards = self.guards();
+        let mut guards = self.guards(caution);
         let mut parts = vec![self.proposal(&[], 0.0, EVENNESS)];
         parts.extend(guards.map(|(_, factor)| self.proposal(&[(1.0, factor)], 0.0, EVENNESS)));
         parts.push(Blend::prior(self.dim));
@@ -45,8 +47,9 @@ impl Blend {
         let targets = archive.log_targets(1.0);
         let goal = archive.shares(&targets);
         let cap = (archive.len() as f64).sqrt().recip();
-        let stakes: Vec<f64> =
-            (goal.values.iter().zip(tailness(archive, &goal.values))).map(|(p, f)| p.min(cap) * f).collect();
+        let stakes: Vec<f64> = (goal.values.iter().zip(tailness(archive, &goal.values)))
+            .map(|(p, f)| p.min(cap) * f)
+            .collect();
         let mut ratios = vec![[0.0; 5]; archive.len()];
         for (k, part) in parts.iter().enumerate() {
             for (at, log_density) in part.log_densities(&archive.us)?.into_iter().enumerate() {
@@ -67,7 +70,10 @@ impl Blend {
             }
             (0..5).for_each(|k| extras[k] *= pulls[k] / total);
         }
-        guards.iter_mut().zip(1..).for_each(|(guard, k)| guard.0 = share(&extras, k) / (1.0 - share(&extras, 4)));
+        guards
+            .iter_mut()
+            .zip(1..)
+            .for_each(|(guard, k)| guard.0 = share(&extras, k) / (1.0 - share(&extras, 4)));
         if tune("DEBUG", 0.0) > 0.0 {
             eprintln!("  guards {guards:.3?} prior {:.3}", share(&extras, 4));
         }

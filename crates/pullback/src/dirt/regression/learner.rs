@@ -2,10 +2,11 @@
 
 use super::clusters::cluster;
 use super::mending::{mend, refit_safely};
-use super::{Archive, Blend, Component, Order};
+use super::{Aim, Archive, Blend, Component, Order};
 use crate::approximate::{Mode, ModeSearch};
 use crate::dirt::pool::{Samples, Shares};
-use crate::dirt::target::Target;
+use crate::dirt::target::{Extra, Target};
+use crate::map::Subspace;
 use crate::run::{Progress, Result, Stream};
 use crate::tune;
 
@@ -24,6 +25,8 @@ pub struct Learner {
     fruitless: usize,
     /// The components to try at the next mending.
     patches: usize,
+    /// What the last refit did better by.
+    aim: Aim,
 }
 
 /// How a fit fared on draws that it had not seen.
@@ -47,7 +50,15 @@ impl Learner {
             rounds: Vec::new(),
             fruitless: FRUITLESS_CLIMBS,
             patches: 1,
+            aim: Aim::Density,
         })
+    }
+
+    /// The same start, for the coordinates within a subspace.
+    pub fn within(&self, subspace: &Subspace) -> Result<Self> {
+        let (us, log_likelihoods) =
+            (subspace.project(&self.archive.us), self.archive.log_likelihoods.clone());
+        Self::new(subspace.dim(), &Samples { us, log_likelihoods, ..Samples::default() })
     }
 
     /// Gives the fit a component for each mode: its Laplace approximation.
@@ -57,14 +68,20 @@ impl Learner {
         target: &mut Target,
         stream: &mut Stream,
     ) -> Result<()> {
-        let known = (&self.archive.us[..], &self.archive.log_targets(1.0)[..]);
-        let outcome = self.search.explore(
-            &mut |us, values| target.log_densities(us, values),
-            known,
-            effort,
-            stream,
-        );
-        self.fruitless = 0;
+        // In a subspace the archive's values are random, and would mislead a climb.
+        let size = if target.subspace.is_some() { 0 } else { self.archive.len() };
+        let known =
+            (&self.archive.us[..size * self.fit.dim], &self.archive.log_targets(1.0)[..size]);
+        let outcome = match target.extra() {
+            Extra::Nothing => self.search.explore(
+                &mut |us, out| target.log_densities(us, out),
+                known,
+                effort,
+                stream,
+            ),
+            _ => self.search.explore_landscape(target, known, effort, stream),
+        };
+        self.fruitless = if size == 0 { FRUITLESS_CLIMBS } else { 0 };
         self.adopt_modes()?;
         let (found, evaluations) = (self.adopted.len(), target.tally().evaluations);
         target.monitor.report(&Progress::Modes { found, evaluations });
@@ -188,9 +205,16 @@ impl Learner {
         }
 
         let clock = std::time::Instant::now();
-        let noise = refit_safely(&mut self.fit, &self.archive, 4, monitor)?;
+        let noise = refit_safely(
+            &mut self.fit,
+            &self.archive,
+            &mut self.aim,
+            4,
+            self.rounds.len() % 3 == 0,
+            monitor,
+        )?;
         if self.rounds.len() > 1 {
-            match mend(&mut self.fit, &self.archive, self.patches, wanted, monitor)? {
+            match mend(&mut self.fit, &self.archive, self.aim, self.patches, wanted, monitor)? {
                 Some(true) => self.patches = (2 * self.patches).min(8),
                 Some(false) => self.patches = self.patches % 3 + 1,
                 None => {}

@@ -6,7 +6,7 @@ use crate::dirt::pool::log_add;
 use crate::run::{Monitor, Result};
 use crate::tune;
 
-const MOST_COMPONENTS: usize = 48;
+const MOST_COMPONENTS: usize = 40;
 /// In more dimensions, weights are too uneven to tell where mass is missing.
 const LARGEST_DIM: usize = 24;
 /// A weight above this many times the mean counts by its logarithm, or one point would decide all.
@@ -34,28 +34,37 @@ fn cost(fit: &Blend, archive: &Archive) -> Result<f64> {
     Ok(1.0 + shortfalls(fit, archive)?.iter().sum::<f64>())
 }
 
-/// Refits, and returns the cost of an effective draw.
+/// Refits by `aim`, and returns the cost of an effective draw.
 ///
-/// Far from a target that it cannot follow, regression may give up part of the mass. The fit then
-/// aims at the mass alone.
-pub fn refit_safely(fit: &mut Blend, archive: &Archive, passes: usize, monitor: &dyn Monitor) -> Result<f64> {
+/// Far from a target that it cannot follow, regression may give up part of the mass. So if the fit
+/// got worse, or is rough and the caller `is_curious`, the other aim is tried, and may take over.
+pub fn refit_safely(
+    fit: &mut Blend,
+    archive: &Archive,
+    aim: &mut Aim,
+    passes: usize,
+    is_curious: bool,
+    monitor: &dyn Monitor,
+) -> Result<f64> {
     let mut other = fit.clone();
-    refit(fit, archive, Aim::Density, passes, monitor)?;
+    refit(fit, archive, *aim, passes, monitor)?;
     if fit.dim > LARGEST_DIM {
         return Ok(f64::NAN);
     }
     let (before, after) = (cost(&other, archive)?, cost(fit, archive)?);
-    if after < before.min(tune("ROUGH", 1.5)) * 1.02 {
+    if after < 1.02 * before && !(is_curious && (after > tune("ROUGH", 1.3) || *aim == Aim::Mass)) {
         return Ok(after);
     }
-    refit(&mut other, archive, Aim::Mass, passes.min(2), monitor)?;
+    let other_aim = if *aim == Aim::Mass { Aim::Density } else { Aim::Mass };
+    refit(&mut other, archive, other_aim, passes, monitor)?;
     let rival = cost(&other, archive)?;
     if tune("DEBUG", 0.0) > 0.0 {
-        eprintln!("    refit {before:.3} -> density {after:.3} mass {rival:.3}");
+        eprintln!("    refit {before:.3} -> {aim:?} {after:.3} other {rival:.3}");
     }
     // Regression is worth a little more than it seems, since it also learns from the low points.
-    if rival - 1.0 < tune("RIVAL", 0.8) * (after - 1.0) {
-        *fit = other;
+    let handicap = if *aim == Aim::Mass { 1.0 / tune("RIVAL", 0.75) } else { tune("RIVAL", 0.75) };
+    if rival - 1.0 < handicap * (after - 1.0) {
+        (*fit, *aim) = (other, other_aim);
         return Ok(rival);
     }
     Ok(after)
@@ -66,6 +75,7 @@ pub fn refit_safely(fit: &mut Blend, archive: &Archive, passes: usize, monitor: 
 pub fn mend(
     fit: &mut Blend,
     archive: &Archive,
+    mut aim: Aim,
     most: usize,
     wanted: f64,
     monitor: &dyn Monitor,
@@ -97,9 +107,12 @@ pub fn mend(
         trial.components.push(patch);
     }
     let Some(at_stake) = at_stake else { return Ok(None) };
-    let after = refit_safely(&mut trial, archive, 2, monitor)?;
+    let after = refit_safely(&mut trial, archive, &mut aim, 2, false, monitor)?;
     if tune("DEBUG", 0.0) > 0.0 {
-        eprintln!("    patch {before:.4} -> {after:.4} (low {at_stake:.4}) K {}", trial.components.len());
+        eprintln!(
+            "    patch {before:.4} -> {after:.4} (low {at_stake:.4}) K {}",
+            trial.components.len()
+        );
     }
     let pays = before - after > (0.3 * at_stake).min(tune("PATCHGAIN", 0.02) * before);
     if pays {

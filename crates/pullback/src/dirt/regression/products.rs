@@ -73,12 +73,18 @@ pub fn descent(data: &Data, fit: &Blend, slots: &[Slot]) -> Result<(f64, Vec<f64
 pub fn gram(data: &Data, fit: &Blend, slots: &[Slot]) -> Result<Mat<f64>> {
     let size = slots.len();
     let start = || (Mat::<f32>::zeros(size, size), Mat::<f32>::zeros(PANEL * WIDTH, size));
-    let groups = in_groups(data.blocks.iter(), fit, size * size, start, |(sum, jacobian), blocks, views| {
-        let rows = fill(data, blocks, fit, views, slots, jacobian, |_, _, _| {});
-        let (jacobian, full) = (jacobian.subrows(0, rows), BlockStructure::Rectangular);
-        let (lower, left) = (BlockStructure::TriangularLower, jacobian.transpose());
-        triangular::matmul(sum, lower, Accum::Add, left, full, jacobian, full, 1.0, Par::Seq);
-    })?;
+    let groups = in_groups(
+        data.blocks.iter(),
+        fit,
+        size * size,
+        start,
+        |(sum, jacobian), blocks, views| {
+            let rows = fill(data, blocks, fit, views, slots, jacobian, |_, _, _| {});
+            let (jacobian, full) = (jacobian.subrows(0, rows), BlockStructure::Rectangular);
+            let (lower, left) = (BlockStructure::TriangularLower, jacobian.transpose());
+            triangular::matmul(sum, lower, Accum::Add, left, full, jacobian, full, 1.0, Par::Seq);
+        },
+    )?;
     Ok(total(groups.iter().map(|group| &group.0), size, size))
 }
 

@@ -12,6 +12,9 @@ use crate::map::polynomial::{Monomial, Role, Term};
 use crate::run::Result;
 use crate::tune;
 
+/// With many variables only the last, stiffest ones get new terms, so that this bounds the parents.
+const MOST_PAIRS: usize = 6400;
+
 /// The highest degree in each role.
 fn degree_limit(role: Role) -> usize {
     [4, 3, 2, 1][role as usize]
@@ -19,9 +22,7 @@ fn degree_limit(role: Role) -> usize {
 
 /// The precision of a coefficient's Gaussian prior.
 pub fn ridge(slot: &Slot) -> f64 {
-    slot.term.map_or(1e-6, |(_, role, _)| {
-        [1.0, 4.0, 30.0, 30.0][role as usize]
-    })
+    slot.term.map_or(1e-6, |(_, role, _)| [1.0, 4.0, 30.0, 30.0][role as usize])
 }
 
 /// The most promising products of a term or a variable with one more variable.
@@ -35,7 +36,7 @@ pub fn candidates(data: &Data, fit: &Blend, own: &[Slot], room: usize) -> Result
             .filter(|slot| slot.term.is_some_and(|term| term.2.degree() < degree_limit(term.1)))
             .copied()
             .collect();
-        for j in 1..fit.dim {
+        for j in fit.dim.saturating_sub(MOST_PAIRS / fit.dim).max(1)..fit.dim {
             for role in [Role::Shift, Role::Sharpness] {
                 let linear = (1..=j).filter_map(|input| Monomial::default().times(input));
                 parents.extend(linear.map(|one| Slot { component, term: Some((j, role, one)) }));

@@ -1,5 +1,6 @@
 //! One call from a likelihood and a prior to exact draws.
 
+mod local;
 mod options;
 mod sampler;
 
@@ -57,9 +58,5 @@ pub fn sample(
     monitor: &dyn Monitor,
 ) -> Result<SampleResult, Stopped<SampleResult>> {
     options.check(prior.dim())?;
-    let mut sampler = sampler::Sampler::new(log_likelihood, prior, options, monitor)?;
-    match sampler.run() {
-        Ok(result) => Ok(result),
-        Err(error) => Err(Stopped { error, partial: sampler.partial().map(Box::new) }),
-    }
+    sampler::Sampler::new(log_likelihood, prior, options, monitor)?.run()
 }

@@ -1,0 +1,128 @@
+//! Derivatives of a likelihood in reference coordinates, from whatever the model offers.
+
+use faer::{Mat, MatRef};
+
+use super::target::{Extra, Target};
+use crate::approximate::{Landscape, Shape};
+use crate::map::{Map, Subspace};
+use crate::math::sums::sum_over;
+use crate::run::{Result, Stream, fill_normal};
+
+/// The step of forward differences.
+const STEP: f64 = 1e-6;
+/// A gradient lies in a subspace if less than this share of its length is outside.
+const OUTSIDE: f64 = 1e-3;
+/// The subspace is complete after this many points in a row that add nothing.
+const CONFIRMATIONS: usize = 3;
+const MOST_DIRECTIONS: usize = 40;
+
+/// Each point, and then the point moved along each axis.
+fn stencils(points: &[f64], dim: usize) -> Vec<f64> {
+    let moved = |point: &[f64], axis: usize| -> Vec<f64> {
+        (0..dim).map(|j| point[j] + if j + 1 == axis { STEP } else { 0.0 }).collect()
+    };
+    points
+        .chunks_exact(dim)
+        .flat_map(|point| (0..=dim).flat_map(move |axis| moved(point, axis)))
+        .collect()
+}
+
+/// The derivative of each output (row) in each variable, from the outputs on one stencil.
+fn jacobian(outputs: &[f64], dim: usize) -> Mat<f64> {
+    let width = outputs.len() / (dim + 1);
+    Mat::from_fn(width, dim, |i, j| (outputs[(j + 1) * width + i] - outputs[i]) / STEP)
+}
+
+impl Target<'_> {
+    /// ℓ at each point of the full space, and the model's extra outputs there: ∇ℓ, the residuals,
+    /// or else ℓ again. They are NaN where the density is zero.
+    fn outputs(&mut self, us: &[f64]) -> Result<Vec<f64>> {
+        let found = self.evaluate_with(us, self.extra())?;
+        let mut outputs =
+            if found.extras.is_empty() { found.log_likelihoods.clone() } else { found.extras };
+        if self.extra() == Extra::Gradient {
+            self.base.first_guess.pull_back_gradients(us, &found.xs, &mut outputs)?;
+        }
+        let width = outputs.len() / found.log_likelihoods.len();
+        for (outputs, value) in outputs.chunks_exact_mut(width).zip(found.log_likelihoods) {
+            if value == f64::NEG_INFINITY {
+                outputs.fill(f64::NAN);
+            }
+        }
+        Ok(outputs)
+    }
+
+    /// The directions that the likelihood depends on, and whether they are all of them.
+    ///
+    /// They span its gradients at draws from the prior (Constantine, Dow and Wang 2014, "Active
+    /// subspace methods in theory and practice"). A forward model gives one for each output.
+    pub fn informed_subspace(&mut self, stream: &mut Stream) -> Result<(Subspace, bool)> {
+        let dim = self.base.dim();
+        let mut subspace = Subspace { full_dim: dim, rows: Vec::new() };
+        let (mut point, mut confirmations) = (vec![0.0; dim], 0);
+        for _ in 0..MOST_DIRECTIONS + 4 * CONFIRMATIONS {
+            fill_normal(stream, &mut point);
+            let gradients = match self.extra() {
+                Extra::Gradient => {
+                    MatRef::from_row_major_slice(&self.outputs(&point)?, 1, dim).to_owned()
+                }
+                _ => jacobian(&self.outputs(&stencils(&point, dim))?, dim),
+            };
+            let scale = gradients.norm_l2();
+            if !scale.is_normal() {
+                continue;
+            }
+            confirmations += 1;
+            for gradient in gradients.row_iter() {
+                let mut rest: Vec<f64> = gradient.iter().map(|entry| entry / scale).collect();
+                // Twice, since one pass of Gram-Schmidt loses orthogonality.
+                for _ in 0..if subspace.rows.is_empty() { 0 } else { 2 } {
+                    let inside = subspace.project(&rest);
+                    subspace.add(&mut rest, -1.0, &inside);
+                }
+                let length = sum_over([&rest], |[entry]| entry * entry).sqrt();
+                if length > OUTSIDE {
+                    if subspace.dim() == MOST_DIRECTIONS {
+                        return Ok((subspace, false));
+                    }
+                    subspace.rows.extend(rest.iter().map(|entry| entry / length));
+                    confirmations = 0;
+                }
+            }
+            if confirmations == CONFIRMATIONS {
+                return Ok((subspace, true));
+            }
+        }
+        Ok((subspace, false))
+    }
+}
+
+impl Landscape for Target<'_> {
+    fn log_densities(&mut self, points: &[f64], values: &mut [f64]) -> Result<()> {
+        Target::log_densities(self, points, values)
+    }
+
+    /// Differences of the gradient, or the Gauss-Newton matrix JᵀJ of the residuals.
+    fn shapes(&mut self, points: &[f64]) -> Result<Vec<Option<Shape>>> {
+        let dim = self.dim();
+        let us = self.lift(&stencils(points, dim), false);
+        let (mut outputs, is_gradient) = (self.outputs(&us)?, self.extra() == Extra::Gradient);
+        if let Some(subspace) = self.subspace.as_ref().filter(|_| is_gradient) {
+            outputs = subspace.project(&outputs);
+        }
+        let shape = |(outputs, point): (&[f64], &[f64])| {
+            let jacobian = jacobian(outputs, dim);
+            let here =
+                MatRef::from_column_major_slice(&outputs[..jacobian.nrows()], jacobian.nrows(), 1);
+            let (slope, curvature) = match is_gradient {
+                true => (here.to_owned(), -0.5 * (&jacobian + jacobian.transpose())),
+                false => (-(jacobian.transpose() * here), jacobian.transpose() * &jacobian),
+            };
+            let slope = point.iter().enumerate().map(|(j, u)| slope[(j, 0)] - u).collect();
+            let curvature = curvature + Mat::<f64>::identity(dim, dim);
+            curvature.is_all_finite().then_some(Shape { slope, curvature })
+        };
+        let stride = outputs.len() / (points.len() / dim);
+        Ok(outputs.chunks_exact(stride).zip(points.chunks_exact(dim)).map(shape).collect())
+    }
+}

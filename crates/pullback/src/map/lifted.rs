@@ -1,0 +1,145 @@
+//! A map that acts on a few directions of another map's reference space.
+
+use std::sync::Arc;
+
+use super::{Direction, Map, Subset};
+use crate::math::normal;
+use crate::math::sums::sum_over;
+use crate::run::{Error, Result};
+
+/// The orthonormal rows of a k × d matrix U.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Subspace {
+    pub full_dim: usize,
+    pub rows: Vec<f64>,
+}
+
+impl Subspace {
+    pub fn whole(dim: usize) -> Self {
+        Self {
+            full_dim: dim,
+            rows: (0..dim * dim).map(|at| f64::from(at % (dim + 1) == 0)).collect(),
+        }
+    }
+
+    pub fn reordered(&self, order: &[usize]) -> Self {
+        let rows = order.iter().flat_map(|row| &self.rows[row * self.full_dim..][..self.full_dim]);
+        Self { full_dim: self.full_dim, rows: rows.copied().collect() }
+    }
+
+    pub fn dim(&self) -> usize {
+        self.rows.len() / self.full_dim
+    }
+
+    /// v = U u for each point.
+    pub fn project(&self, us: &[f64]) -> Vec<f64> {
+        let rows = self.rows.chunks_exact(self.full_dim);
+        let project = |u| rows.clone().map(move |row| sum_over([row, u], |[a, b]| a * b));
+        us.chunks_exact(self.full_dim).flat_map(project).collect()
+    }
+
+    /// Adds `sign` Uᵀv to each point.
+    pub fn add(&self, us: &mut [f64], sign: f64, vs: &[f64]) {
+        for (u, v) in us.chunks_exact_mut(self.full_dim).zip(vs.chunks_exact(self.dim())) {
+            for (row, v) in self.rows.chunks_exact(self.full_dim).zip(v) {
+                u.iter_mut().zip(row).for_each(|(u, entry)| *u += sign * v * entry);
+            }
+        }
+    }
+
+    /// Gives each point the coordinates `vs` within the subspace, and leaves the rest of it.
+    pub fn replace(&self, us: &mut [f64], vs: &[f64]) {
+        let old = self.project(us);
+        self.add(us, -1.0, &old);
+        self.add(us, 1.0, vs);
+    }
+}
+
+/// x = Q(u), where u is r with its part v = U r replaced by S(v). Without a subspace, U = I.
+#[derive(Debug, Clone)]
+pub struct Lifted {
+    /// Q.
+    pub outer: Arc<dyn Map>,
+    pub subspace: Option<Arc<Subspace>>,
+    /// S.
+    pub inner: Arc<dyn Map>,
+}
+
+impl Lifted {
+    pub fn project(&self, us: &[f64]) -> Vec<f64> {
+        self.subspace.as_ref().map_or_else(|| us.to_vec(), |subspace| subspace.project(us))
+    }
+
+    /// Goes between r and u, and returns log p(u)/ρ(u) at each point.
+    pub fn through_inner(&self, direction: Direction, points: &mut [f64]) -> Result<Vec<f64>> {
+        let mut vs = self.project(points);
+        let mut ratios = vec![0.0; points.len() / self.dim()];
+        match direction {
+            Direction::Forward => {
+                self.inner.forward(&mut vs, Some(&mut ratios))?;
+                self.divide_by_reference(&vs, &mut ratios);
+            }
+            Direction::Inverse => {
+                let given = vs.clone();
+                self.inner.inverse(&mut vs, Some(&mut ratios))?;
+                self.divide_by_reference(&given, &mut ratios);
+            }
+        }
+        match &self.subspace {
+            Some(subspace) => subspace.replace(points, &vs),
+            None => points.copy_from_slice(&vs),
+        }
+        Ok(ratios)
+    }
+
+    fn divide_by_reference(&self, vs: &[f64], log_densities: &mut [f64]) {
+        for (log_density, v) in log_densities.iter_mut().zip(vs.chunks_exact(self.inner.dim())) {
+            *log_density -= normal::log_density(v);
+        }
+    }
+}
+
+/// Adds log ratios to log densities. Overflow, which only happens where the density is nil, can
+/// make NaN.
+pub fn add_ratios(log_densities: Option<&mut [f64]>, ratios: &[f64]) {
+    for (log_density, ratio) in log_densities.into_iter().flatten().zip(ratios) {
+        *log_density = (*log_density + ratio).max(f64::NEG_INFINITY);
+    }
+}
+
+impl Map for Lifted {
+    fn dim(&self) -> usize {
+        self.outer.dim()
+    }
+
+    fn forward(&self, points: &mut [f64], mut log_densities: Option<&mut [f64]>) -> Result<()> {
+        let ratios = self.through_inner(Direction::Forward, points)?;
+        self.outer.forward(points, log_densities.as_deref_mut())?;
+        add_ratios(log_densities, &ratios);
+        Ok(())
+    }
+
+    fn inverse(&self, points: &mut [f64], mut log_densities: Option<&mut [f64]>) -> Result<()> {
+        self.outer.inverse(points, log_densities.as_deref_mut())?;
+        add_ratios(log_densities, &self.through_inner(Direction::Inverse, points)?);
+        Ok(())
+    }
+
+    fn log_densities(&self, points: &[f64], log_densities: &mut [f64]) -> Result<()> {
+        let mut us = points.to_vec();
+        self.outer.inverse(&mut us, Some(log_densities))?;
+        let (vs, mut ratios) = (self.project(&us), vec![0.0; log_densities.len()]);
+        self.inner.log_densities(&vs, &mut ratios)?;
+        self.divide_by_reference(&vs, &mut ratios);
+        add_ratios(Some(log_densities), &ratios);
+        Ok(())
+    }
+
+    fn marginal(&self, _: Subset, _: usize) -> Result<Arc<dyn Map>> {
+        Err(Error::invalid("map", "is rotated, so it has no marginals: build it with rotate=False"))
+    }
+
+    fn names(&self) -> Option<&[String]> {
+        self.outer.names()
+    }
+}

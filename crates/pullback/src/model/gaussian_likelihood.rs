@@ -1,0 +1,78 @@
+//! The likelihood of data that are a forward model's output plus Gaussian noise.
+
+use super::{Model, Quantity};
+use crate::distribution::Gaussian;
+use crate::map::Map;
+use crate::run::{Error, Result};
+
+/// log N(data; forward(x), Γ), with its normalising constant.
+///
+/// It is a [`Model`] that also shows its residuals, from which [`sample`](crate::sample) gets a
+/// Hessian in d evaluations and not d².
+///
+/// ```
+/// use pullback::distribution::Gaussian;
+/// use pullback::model::GaussianLikelihood;
+///
+/// let forward = |x: &[f64]| vec![x[0] * x[1], x[0] + x[1]];
+/// let likelihood = GaussianLikelihood::new(forward, Gaussian::diagonal(&[2.0, 3.1], &[0.1; 2])?);
+/// # Ok::<(), pullback::Error>(())
+/// ```
+pub struct GaussianLikelihood<F> {
+    forward: F,
+    observed: Gaussian,
+}
+
+impl<F: Quantity> GaussianLikelihood<F> {
+    /// `observed` has the data for its mean, and the noise's covariance.
+    pub fn new(forward: F, observed: Gaussian) -> Self {
+        Self { forward, observed }
+    }
+}
+
+impl<F: Quantity> Model for GaussianLikelihood<F> {
+    fn evaluate(&self, points: &[f64], values: &mut [f64]) -> Result<()> {
+        self.evaluate_with_residuals(
+            points,
+            values,
+            &mut vec![0.0; values.len() * self.residual_count()],
+        )
+    }
+
+    fn residual_count(&self) -> usize {
+        self.observed.dim()
+    }
+
+    fn evaluate_with_residuals(
+        &self,
+        points: &[f64],
+        values: &mut [f64],
+        residuals: &mut [f64],
+    ) -> Result<()> {
+        let (mut outputs, size) = (Vec::with_capacity(residuals.len()), self.residual_count());
+        self.forward.evaluate(points, points.len() / values.len(), &mut outputs)?;
+        if outputs.len() != residuals.len() {
+            let found = outputs.len() / values.len();
+            return Err(Error::invalid(
+                "forward",
+                format!("must return {size} numbers for each point, as data has, not {found}"),
+            ));
+        }
+        residuals.copy_from_slice(&outputs);
+        self.observed.inverse(residuals, Some(values))?;
+        for (value, outputs) in values.iter_mut().zip(outputs.chunks_exact(size)) {
+            // Whitening can turn an overflow into NaN, but only the model's own NaN is a failure.
+            let has_failed = outputs.iter().any(|output| output.is_nan());
+            *value = if has_failed { f64::NAN } else { value.max(f64::NEG_INFINITY) };
+        }
+        Ok(())
+    }
+
+    fn is_concurrent(&self) -> bool {
+        self.forward.is_concurrent()
+    }
+
+    fn is_pointwise(&self) -> bool {
+        self.forward.is_pointwise()
+    }
+}
