@@ -210,6 +210,7 @@ class DIRT(Map):
         max_evaluations: SupportsIndex | None = None,
         mode_search: bool | None = None,
         regression: bool | None = None,
+        rotate: bool | None = None,
         on_error: Literal["raise", "reject"] = "raise",
         seed: SupportsIndex | None = None,
         threads: SupportsIndex | None = None,
@@ -228,15 +229,31 @@ class DIRT(Map):
 class MixtureMap(Map):
     @property
     def components(self) -> int: ...
+    @property
+    def informed_dim(self) -> int: ...
     def to_dirt(
         self,
         *,
         basis: LagrangeP | None = None,
         rank: SupportsIndex | None = None,
         tolerance: float | None = None,
+        rotate: bool | None = None,
         seed: SupportsIndex | None = None,
         threads: SupportsIndex | None = None,
     ) -> DIRT: ...
+
+@final
+class GaussianLikelihood:
+    def __new__(
+        cls,
+        forward: _Function,
+        data: ArrayLike,
+        sd: ArrayLike | None = None,
+        *,
+        covariance: ArrayLike | None = None,
+        vectorized: bool = False,
+    ) -> Self: ...
+    def __call__(self, x: ArrayLike) -> Any: ...
 
 # MCMC by hand
 

@@ -35,6 +35,8 @@ const RATIOS: [(&str, Ratio); 2] = [("exact", Ratio::Exact), ("approximate", Rat
 /// - `mode_search`: whether to look for modes first, so that none is lost.
 /// - `regression`: whether to start from the modes' Laplace fits and refine them by regression,
 ///   which takes far fewer evaluations than tempering.
+/// - `rotate`: whether the variables may be taken in any order. That often makes a far better map
+///   for far fewer evaluations, but one without marginals.
 ///
 /// `on_error="reject"` takes a point where `potential` raises to have zero density. A `seed` gives
 /// the same map for any number of `threads`. `verbose` prints a line for each layer on stderr.
@@ -60,12 +62,14 @@ impl PyDirt {
         signature = (
             potential, prior, *, basis = None, rank = None, max_rank = None, betas = None,
             ratio = None, tolerance = None, defensive = None, max_sweeps = None, max_layers = None,
-            max_evaluations = None, mode_search = None, regression = None, on_error = OnError::Raise,
+            max_evaluations = None, mode_search = None, regression = None, rotate = None,
+            on_error = OnError::Raise,
             seed = None, threads = None, verbose = true
         ),
         text_signature = "(potential, prior, *, basis=None, rank=None, max_rank=None, betas=None, \
             ratio=None, tolerance=None, defensive=None, max_sweeps=None, max_layers=None, \
-            max_evaluations=None, mode_search=None, regression=None, on_error='raise', \
+            max_evaluations=None, mode_search=None, regression=None, rotate=None, \
+            on_error='raise', \
             seed=None, threads=None, verbose=True)"
     )]
     #[expect(clippy::too_many_arguments, reason = "they are Python's keyword arguments")]
@@ -84,6 +88,7 @@ impl PyDirt {
         max_evaluations: Option<&Bound<'_, PyAny>>,
         mode_search: Option<&Bound<'_, PyAny>>,
         regression: Option<&Bound<'_, PyAny>>,
+        rotate: Option<&Bound<'_, PyAny>>,
         #[pyo3(from_py_with = arguments::on_error)] on_error: OnError,
         #[pyo3(from_py_with = arguments::seed)] seed: Option<u64>,
         #[pyo3(from_py_with = arguments::threads)] threads: Option<usize>,
@@ -106,6 +111,7 @@ impl PyDirt {
             max_evaluations: optional("max_evaluations", max_evaluations, count)?.map(|n| n as u64),
             mode_search: optional("mode_search", mode_search, flag)?,
             regression: optional("regression", regression, flag)?.unwrap_or(default.regression),
+            rotate: optional("rotate", rotate, flag)?.unwrap_or(default.rotate),
             on_error,
             seed,
         };

@@ -15,6 +15,7 @@ mod dirt;
 mod error;
 mod estimator;
 mod function;
+mod gaussian_likelihood;
 mod importance;
 mod job;
 mod law;
@@ -44,6 +45,7 @@ fn _pullback(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<estimator::PySampleEstimator>()?;
     module.add_class::<mcmc_result::PyMCMCResult>()?;
     module.add_class::<importance::PyImportanceResult>()?;
+    module.add_class::<gaussian_likelihood::PyGaussianLikelihood>()?;
     module.add_class::<sample::PyMixtureMap>()?;
     module.add_function(wrap_pyfunction!(sample::sample, module)?)?;
     module.add_function(wrap_pyfunction!(pcn::run_irt_pcn, module)?)?;

@@ -155,7 +155,7 @@ impl PyModel {
     }
 }
 
-fn call_with<'py>(
+pub fn call_with<'py>(
     function: &Bound<'py, PyAny>,
     points: &[f64],
     shape: &[usize],

@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use pullback::dirt::MixtureMap;
-use pullback::{DirtOptions, OnError, SampleOptions, SampleResult};
+use pullback::{DirtOptions, Model, OnError, SampleOptions, SampleResult};
 use pyo3::prelude::*;
 
-use crate::arguments::{self, count, optional, real, seconds};
+use crate::arguments::{self, count, flag, optional, real, seconds};
 use crate::dirt::PyDirt;
+use crate::gaussian_likelihood::PyGaussianLikelihood;
 use crate::map::PyMap;
 use crate::mcmc_result::PyMCMCResult;
 use crate::model::PyModel;
@@ -23,7 +24,7 @@ use crate::{basis, job};
 ///
 /// `log_likelihood` takes one point of shape (d,), or an (n, d) batch if `vectorized`. It may
 /// return -inf for zero density. `gradient` is its gradient, or True if it returns the pair; none
-/// is needed. `prior` is a Prior, a Gaussian or any other Map.
+/// is needed. A `GaussianLikelihood` of a forward model serves too. `prior` is a Prior, a Gaussian or any other Map.
 ///
 /// `max_evaluations` (by default a million, or 100 `ess`) and `max_seconds` end the run early, as
 /// `stopped_by` then says; building gets half of each. `on_error="reject"` takes a point where the
@@ -54,8 +55,12 @@ pub fn sample<'py>(
     #[pyo3(from_py_with = arguments::threads)] threads: Option<usize>,
     #[pyo3(from_py_with = Bound::is_truthy)] verbose: bool,
 ) -> PyResult<Bound<'py, PyAny>> {
-    let model =
-        PyModel::new("log_likelihood", log_likelihood, vectorized)?.with_gradient(gradient)?;
+    let model: Arc<dyn Model> = match log_likelihood.cast::<PyGaussianLikelihood>() {
+        Ok(likelihood) if gradient.is_none() => likelihood.get().model.clone(),
+        _ => Arc::new(
+            PyModel::new("log_likelihood", log_likelihood, vectorized)?.with_gradient(gradient)?,
+        ),
+    };
     let map = PyMap::from_argument("prior", prior)?;
     let options = SampleOptions {
         ess,
@@ -67,7 +72,7 @@ pub fn sample<'py>(
     };
     let warnings = |result: &SampleResult| result.warnings();
     outcome::run(prior.py(), threads, verbose, warnings, |monitor| {
-        pullback::sample(&model, map, &options, monitor)
+        pullback::sample(&*model, map, &options, monitor)
     })
 }
 
@@ -102,15 +107,23 @@ impl PyMixtureMap {
         self.mixture.components()
     }
 
-    /// One DIRT, in your order of the variables, that imitates this map. It calls no model, and the
+    /// The number of directions that it acts on. In the others it is the prior.
+    #[getter]
+    fn informed_dim(&self) -> usize {
+        self.mixture.informed_dim()
+    }
+
+    /// One DIRT that imitates this map, rotated if `informed_dim` < `dim`. It calls no model, and the
     /// distances in its report are to this map. The settings are those of `DIRT`.
-    #[pyo3(signature = (*, basis = None, rank = None, tolerance = None, seed = None, threads = None))]
+    #[pyo3(signature = (*, basis = None, rank = None, tolerance = None, rotate = None, seed = None, threads = None))]
+    #[expect(clippy::too_many_arguments, reason = "they are Python's keyword arguments")]
     fn to_dirt<'py>(
         &self,
         py: Python<'py>,
         basis: Option<&Bound<'py, PyAny>>,
         rank: Option<&Bound<'py, PyAny>>,
         tolerance: Option<&Bound<'py, PyAny>>,
+        rotate: Option<&Bound<'py, PyAny>>,
         #[pyo3(from_py_with = arguments::seed)] seed: Option<u64>,
         #[pyo3(from_py_with = arguments::threads)] threads: Option<usize>,
     ) -> PyResult<Bound<'py, PyDirt>> {
@@ -118,6 +131,7 @@ impl PyMixtureMap {
             basis: optional("basis", basis, basis::from_argument)?,
             rank: optional("rank", rank, count)?,
             tolerance: optional("tolerance", tolerance, real)?,
+            rotate: optional("rotate", rotate, flag)?.unwrap_or(false),
             seed,
             ..Default::default()
         };

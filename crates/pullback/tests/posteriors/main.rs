@@ -1,5 +1,6 @@
 //! Whole runs with default settings, against exact answers.
 
+mod aids;
 mod hard;
 mod limits;
 mod published;

@@ -1,0 +1,132 @@
+//! `pullback.GaussianLikelihood`.
+
+use std::sync::Arc;
+
+use pullback::distribution::Gaussian;
+use pullback::model::{GaussianLikelihood, Quantity};
+use pullback::{Error, Model};
+use pyo3::prelude::*;
+
+use crate::arguments::callable;
+use crate::array::{self, Input, shape_text};
+use crate::error::{invalid, stop_with, to_python};
+use crate::job;
+use crate::model::call_with;
+
+/// The log-likelihood of `data` that are `forward(x)` plus Gaussian noise, with its normalising
+/// constant.
+///
+/// `forward` takes one point and returns m predictions, or if `vectorized` takes an (n, d) batch and
+/// returns (n, m). Give the noise as `sd`, one deviation for all data or one for each, or as an
+/// (m, m) `covariance`. `sample` finds modes and informed directions in fewer evaluations from this
+/// than from a plain function. It can also be called, on a point or a batch.
+#[pyclass(name = "GaussianLikelihood", module = "pullback", frozen)]
+pub struct PyGaussianLikelihood {
+    pub model: Arc<dyn Model>,
+}
+
+#[pymethods]
+impl PyGaussianLikelihood {
+    #[new]
+    #[pyo3(signature = (forward, data, sd = None, *, covariance = None, vectorized = false))]
+    fn new(
+        forward: &Bound<'_, PyAny>,
+        data: &Bound<'_, PyAny>,
+        sd: Option<&Bound<'_, PyAny>>,
+        covariance: Option<&Bound<'_, PyAny>>,
+        #[pyo3(from_py_with = Bound::is_truthy)] vectorized: bool,
+    ) -> PyResult<Self> {
+        let (function, data) = (callable("forward", forward)?, array::vector("data", data)?);
+        let size = data.len();
+        if size == 0 || data.iter().any(|value| !value.is_finite()) {
+            return Err(invalid("data", "must hold at least one number, and only finite ones"));
+        }
+        let observed = match (sd, covariance) {
+            (Some(sd), None) => {
+                let sd = Input::new("sd", sd)?;
+                if !matches!(*sd.shape(), [] | [1]) && sd.shape() != [size] {
+                    return Err(sd.wrong_shape(&format!("({size},) or ()")));
+                }
+                let sds: Vec<f64> = sd.to_vec()?.into_iter().cycle().take(size).collect();
+                if let Some(sd) = sds.iter().find(|sd| !(**sd > 0.0 && sd.is_finite())) {
+                    return Err(invalid("sd", format!("must be positive and finite, not {sd}")));
+                }
+                Gaussian::diagonal(&data, &sds)
+            }
+            (None, Some(covariance)) => {
+                let covariance = Input::new("covariance", covariance)?;
+                if covariance.shape() != [size, size] {
+                    return Err(covariance.wrong_shape(&format!("({size}, {size})")));
+                }
+                Gaussian::from_covariance(&data, &covariance.to_vec()?)
+            }
+            _ => return Err(invalid("sd", "or covariance must be given, and not both")),
+        };
+        let forward = Forward { function, size, vectorized };
+        Ok(Self { model: Arc::new(GaussianLikelihood::new(forward, observed.map_err(to_python)?)) })
+    }
+
+    /// The log-likelihood of one point of shape (d,), or of each row of an (n, d) array.
+    fn __call__<'py>(&self, x: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+        let (py, input) = (x.py(), Input::new("x", x)?);
+        let count = match *input.shape() {
+            [1..] => 1,
+            [count, 1..] => count,
+            _ => return Err(input.wrong_shape("(d,) or (n, d)")),
+        };
+        let (points, mut values) = (input.to_vec()?, vec![0.0; count]);
+        if count > 0 {
+            let (point, batch) = (points[..points.len() / count].to_vec(), count);
+            job::run(py, None, false, |_| match self.model.evaluate(&points, &mut values) {
+                Err(Error::Model { source, .. }) => Err(Error::Model { source, point, batch }),
+                outcome => outcome,
+            })?;
+        }
+        match input.shape().len() {
+            1 => Ok(values[0].into_pyobject(py)?.into_any()),
+            _ => Ok(array::moved(py, values, &[count])?.into_any()),
+        }
+    }
+}
+
+struct Forward {
+    function: Py<PyAny>,
+    size: usize,
+    vectorized: bool,
+}
+
+impl Forward {
+    fn call(
+        &self,
+        py: Python<'_>,
+        points: &[f64],
+        given: &[usize],
+        outputs: &mut Vec<f64>,
+    ) -> pullback::Result<()> {
+        let returned = call_with(self.function.bind(py), points, given)?;
+        let returned = Input::returned_by("forward", &returned).map_err(stop_with)?;
+        let rows = &given[..given.len() - 1];
+        let expected = [rows, &[self.size]].concat();
+        // With one datum, its axis may be left out.
+        if returned.shape() != expected && (self.size, returned.shape()) != (1, rows) {
+            let (expected, found) = (shape_text(&expected), shape_text(returned.shape()));
+            let reason = format!("must return shape {expected}, to match data, not {found}");
+            return Err(stop_with(invalid("forward", reason)));
+        }
+        outputs.extend(returned.to_vec().map_err(stop_with)?);
+        Ok(())
+    }
+}
+
+impl Quantity for Forward {
+    fn evaluate(&self, points: &[f64], dim: usize, outputs: &mut Vec<f64>) -> pullback::Result<()> {
+        Python::attach(|py| match self.vectorized {
+            true => self.call(py, points, &[points.len() / dim, dim], outputs),
+            false => points.chunks_exact(dim).try_for_each(|x| self.call(py, x, &[dim], outputs)),
+        })
+    }
+
+    fn is_pointwise(&self) -> bool {
+        !self.vectorized
+    }
+}
