@@ -34,7 +34,7 @@ def half_decades(first: int) -> dict[str, Any]:
 DEEP_TENSOR_SETTINGS = {
     "banana": (30, 10, {"min_beta": 1e-2}),
     "sir": (30, 6, half_decades(-3)),
-    "mixture": (30, 6, {"min_beta": 1e-2}),
+    "mixture": (30, 10, half_decades(-2)),
     "predator_prey": (30, 16, half_decades(-4)),
     "lorenz96": (20, 10, half_decades(-2)),
     "darcy": (20, 6, half_decades(-3)),
