@@ -30,7 +30,7 @@ def half_decades(first: int) -> dict[str, Any]:
     return {"betas": np.logspace(first, 0, 1 - 2 * first).tolist()}
 
 
-# Elements, rank and tempering: the best of four to seven settings. None tried is right on darcy.
+# Elements, rank and tempering: the best of four to ten settings. None tried is right on darcy.
 DEEP_TENSOR_SETTINGS = {
     "banana": (30, 10, {"min_beta": 1e-2}),
     "sir": (30, 6, half_decades(-3)),
@@ -59,14 +59,17 @@ class Meter:
     def restart_clock(self, seconds: float) -> None:
         self.allowed, self.start = seconds, time.process_time()
 
+    def elapsed(self) -> float:
+        return time.process_time() - self.start
+
     def log_likelihood(self, xs: Array) -> Array:
-        now = time.process_time()
-        if now - self.start > self.allowed:
+        if self.elapsed() > self.allowed:
             raise OutOfTime
+        start = time.process_time()
         values = self.posterior.log_likelihood(xs)
         self.evaluations += len(xs)
         self.in_large_batches += len(xs) * (len(xs) >= LARGE_BATCH)
-        self.model_seconds += time.process_time() - now
+        self.model_seconds += time.process_time() - start
         return values
 
     def potential(self, xs: Array) -> Array:
@@ -77,7 +80,7 @@ class Meter:
 
     def cost(self) -> Array:
         """Evaluations, those of them in large batches, and own seconds."""
-        own_seconds = time.process_time() - self.start - self.model_seconds
+        own_seconds = self.elapsed() - self.model_seconds
         return np.array([self.evaluations, self.in_large_batches, own_seconds])
 
 
@@ -122,16 +125,19 @@ def run_through_map(meter: Meter, chain: Callable[[int], tuple[Array, float, flo
     """Charges for the map just built, and for the part of a chain that gives ESS effective draws.
 
     `chain(n)` returns draws, log evidence and acceptance. Chains that prove too short are free.
+    If no affordable chain is long enough, the count is extrapolated from the longest.
     """
     build, length = meter.cost(), FIRST_CHAIN
     while True:
-        before = meter.cost()
+        before, begun = meter.cost(), meter.elapsed()
         xs, log_evidence, acceptance = chain(length)
         cost, ess = meter.cost() - before, chain_ess(xs[None])
-        if ess >= ESS or length == LONGEST_CHAIN:
+        affordable = 0.8 * length * (meter.allowed - meter.elapsed()) / (meter.elapsed() - begun)
+        longer = int(min(1.25 * length * ESS / ess, affordable, LONGEST_CHAIN))
+        if ess >= ESS or longer <= length:
             answer = Answer(xs, log_evidence, ess, acceptance=acceptance)
             return Run(build + cost * ESS / ess, answer, build[0])
-        length = int(min(LONGEST_CHAIN, 1.25 * length * ESS / ess))
+        length = longer
 
 
 def run_dirt(meter: Meter, seed: int) -> Run:
