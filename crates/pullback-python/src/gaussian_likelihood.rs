@@ -70,8 +70,8 @@ impl PyGaussianLikelihood {
     fn __call__<'py>(&self, x: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
         let (py, input) = (x.py(), Input::new("x", x)?);
         let count = match *input.shape() {
-            [1..] => 1,
-            [count, 1..] => count,
+            [(1..)] => 1,
+            [count, (1..)] => count,
             _ => return Err(input.wrong_shape("(d,) or (n, d)")),
         };
         let (points, mut values) = (input.to_vec()?, vec![0.0; count]);
