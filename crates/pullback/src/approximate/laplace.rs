@@ -22,6 +22,9 @@ const FARTHEST_APEX: f64 = 3.0;
 const PLAUSIBLE_FALL: (f64, f64) = (0.25, 16.0);
 /// How many times an axis may be doubled or halved to get there.
 const MOST_RESIZINGS: usize = 12;
+/// With more variables than this, and a difference step below this, a Hessian is one-sided.
+const MANY: usize = 12;
+const SHORT_STEP: f64 = 0.005;
 /// Hessian points in one batch, which bounds memory.
 const BATCH: usize = 8192;
 
@@ -257,7 +260,9 @@ fn differentiate(log_density: &mut LogDensity, top: &Climber) -> Result<Option<Q
     // Second differences suffer more from noise than first ones.
     let step = 2.0 * top.step();
     let column = |i: usize| &top.frame()[i * dim..][..dim];
-    let pairs: Vec<(usize, usize)> = (0..dim).flat_map(|i| (0..=i).map(move |j| (i, j))).collect();
+    let pairs: Vec<(usize, usize)> = (0..dim).flat_map(|i| (0..=i).rev().map(move |j| (i, j))).collect();
+    // Where the step is short, mixed derivatives are good enough from one side, at half the cost.
+    let is_one_sided = |i: usize, j: usize| i != j && dim > MANY && top.step() < SHORT_STEP;
     let (mut centre, mut value) = (top.point().to_vec(), top.value());
     for _ in 0..3 {
         let mut values = Vec::new();
@@ -267,14 +272,21 @@ fn differentiate(log_density: &mut LogDensity, top: &Climber) -> Result<Option<Q
                 let share = if i == j { 0.5 } else { FRAC_1_SQRT_2 };
                 let offset: Vec<f64> = along(column(i), 1.0, column(j)).collect();
                 points.extend(along(&centre, step * share, &offset));
-                points.extend(along(&centre, -step * share, &offset));
+                if !is_one_sided(i, j) {
+                    points.extend(along(&centre, -step * share, &offset));
+                }
             }
             values.extend(evaluate(log_density, dim, &points)?);
         }
         let (mut slope, mut hessian) = (vec![0.0; dim], Mat::zeros(dim, dim));
         let mut inwards = vec![0_i32; dim];
-        for (&(i, j), pair) in pairs.iter().zip(values.chunks_exact(2)) {
-            let (ahead, behind) = (pair[0] - value, pair[1] - value);
+        let mut changes = values.iter().map(|found| found - value);
+        for &(i, j) in &pairs {
+            let ahead = changes.next().unwrap_or_default();
+            let behind = match is_one_sided(i, j) {
+                true => ahead.max(-1.0) - SQRT_2 * step * (slope[i] + slope[j]),
+                false => changes.next().unwrap_or_default(),
+            };
             let push = i32::from(is_cliff(behind, ahead)) - i32::from(is_cliff(ahead, behind));
             inwards[i] += push;
             inwards[j] += push;

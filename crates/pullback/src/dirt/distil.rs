@@ -76,7 +76,7 @@ fn triangular_layers(
     let (dim, monitor) = (fit.dim, &Quiet(monitor));
     // A map is better too wide than too narrow, and the tails of a fit are its least sure part.
     let density =
-        fit.proposal(&[((2.0 * fit.error).min(0.1), 1.0 + 1.2 / (dim as f64).sqrt())], 0.0, 0.0);
+        fit.proposal(&[((2.0 * fit.error).min(0.1), 1.2)], 0.0, 0.0);
     let model = Batched(|us: &[f64], values: &mut [f64]| {
         values.copy_from_slice(&density.log_densities(us)?);
         Ok(())
@@ -151,7 +151,7 @@ fn bent_gaussian(
     let (dim, mut archive) = (density.dim, Archive::default());
     let count = (1000 + 100 * dim).min(20_000);
     let mut add_draws = |archive: &mut Archive, like: &Blend, count: usize| {
-        let source = like.proposal(&[(0.3, 1.0 + 1.2 / (dim as f64).sqrt())], 0.0, 0.3);
+        let source = like.proposal(&[(0.3, 1.2)], 0.0, 0.3);
         let us = source.draw(count, stream)?;
         let mut values = density.log_densities(&us)?;
         for (value, u) in values.iter_mut().zip(us.chunks_exact(dim)) {

@@ -2,9 +2,11 @@
 
 use crate::approximate::Mode;
 use crate::dirt::pool::log_add;
+use crate::map::polynomial::Role;
 use crate::map::{Affine, Direction, Map, PolynomialLayer};
 use crate::math::elementary;
 use crate::math::normal::{self, LOG_SQRT_2PI};
+use crate::math::sums::sum_over;
 use crate::run::{Result, Stream, fill_normal, for_each, zeros};
 
 /// Points in one parallel task.
@@ -79,6 +81,16 @@ impl Component {
         Ok((zs, log_heights))
     }
 
+    /// The factor on each coordinate of z. A `widening` costs about the same in any dimension. It
+    /// goes mostly to the conditionals with most terms, which are the least sure.
+    fn factors(&self, widening: f64) -> Vec<f64> {
+        let (dim, even) = (self.order.len() as f64, crate::tune("EVENW", 0.3));
+        let extra = |terms: usize| terms as f64 - Role::ALL.len() as f64 + 1.0;
+        let total: f64 = self.bend.0.iter().map(|one| extra(one.terms.len())).sum();
+        let share = |terms| even / dim + (1.0 - even) * extra(terms) / total;
+        self.bend.0.iter().map(|one| 1.0 + widening * share(one.terms.len()).sqrt()).collect()
+    }
+
     /// The log of the weighted density at each point.
     pub fn log_densities(&self, us: &[f64]) -> Result<Vec<f64>> {
         let (zs, mut sums) = self.inverse(us)?;
@@ -115,7 +127,7 @@ fn stiff_last(mut matrix: Vec<f64>, dim: usize) -> Vec<usize> {
 pub struct Blend {
     pub dim: usize,
     pub components: Vec<Component>,
-    /// Each component's shares, and the factor on z that goes with each.
+    /// Each component's shares, and the widening of z that goes with each.
     pub widths: Vec<(f64, f64)>,
     pub prior_share: f64,
     /// The Hellinger distance of a fit from its target, as last measured on fresh draws.
@@ -124,7 +136,7 @@ pub struct Blend {
 
 impl Blend {
     pub fn new(dim: usize, components: Vec<Component>) -> Self {
-        Self { dim, components, widths: vec![(1.0, 1.0)], prior_share: 0.0, error: 1.0 }
+        Self { dim, components, widths: vec![(1.0, 0.0)], prior_share: 0.0, error: 1.0 }
     }
 
     /// N(0, I).
@@ -140,7 +152,7 @@ impl Blend {
         self.components.iter().map(|component| component.bend.term_count()).sum()
     }
 
-    /// The normalised mixture with `wider` shares and factors. The share `evenness` of the weight
+    /// The normalised mixture with `wider` shares and widenings. The share `evenness` of the weight
     /// is dealt out equally, which keeps light components in sight.
     pub fn proposal(&self, wider: &[(f64, f64)], prior_share: f64, evenness: f64) -> Self {
         if self.components.is_empty() {
@@ -152,7 +164,7 @@ impl Blend {
                 + evenness / self.components.len() as f64;
             component.log_weight = (share * (1.0 - prior_share)).ln();
         }
-        let mut widths = vec![(1.0 - wider.iter().map(|width| width.0).sum::<f64>(), 1.0)];
+        let mut widths = vec![(1.0 - wider.iter().map(|width| width.0).sum::<f64>(), 0.0)];
         widths.extend(wider);
         Self { dim: self.dim, components, widths, prior_share, error: self.error }
     }
@@ -162,26 +174,23 @@ impl Blend {
     /// The quantile of the first coordinate chooses a component and a width. Its place within that
     /// choice's interval is again uniform, and makes a new first coordinate.
     pub fn forward(&self, points: &mut [f64]) -> Result<()> {
-        let mut members = vec![Vec::new(); self.components.len() + 1];
+        let mut members = vec![Vec::new(); self.components.len()];
         for (at, z) in points.chunks_exact_mut(self.dim).enumerate() {
             let weights = self.components.iter().map(|one| one.log_weight.exp());
             let (chosen, level) = locate(xsf::ndtr(z[0]), weights, self.prior_share);
-            let (factor, level) = match chosen {
-                Some(_) => {
-                    let (width, level) = locate(level, self.widths.iter().map(|w| w.0), 0.0);
-                    (self.widths[width.unwrap_or(0)].1, level)
-                }
-                None => (1.0, level),
-            };
+            let shares = self.widths.iter().map(|width| width.0);
+            let (width, level) = if chosen.is_some() { locate(level, shares, 0.0) } else { (None, level) };
             z[0] = xsf::ndtri(level.clamp(1e-300, 1.0 - f64::EPSILON));
-            z.iter_mut().for_each(|value| *value *= factor);
-            members[chosen.unwrap_or(self.components.len())].push(at * self.dim);
+            if let Some((chosen, width)) = chosen.zip(width) {
+                members[chosen].push((at * self.dim, width));
+            }
         }
-        for (component, members) in self.components.iter().zip(members) {
-            let mut own: Vec<f64> =
-                members.iter().flat_map(|&at| &points[at..][..self.dim]).copied().collect();
+        for (component, members) in self.components.iter().zip(members).filter(|pair| !pair.1.is_empty()) {
+            let factors: Vec<_> = self.widths.iter().map(|width| component.factors(width.1)).collect();
+            let widened = |&(at, width): &(usize, usize)| points[at..].iter().zip(&factors[width]).map(|(z, f)| z * f);
+            let mut own: Vec<f64> = members.iter().flat_map(widened).collect();
             component.forward(&mut own)?;
-            for (at, image) in members.into_iter().zip(own.chunks_exact(self.dim)) {
+            for ((at, _), image) in members.into_iter().zip(own.chunks_exact(self.dim)) {
                 points[at..][..self.dim].copy_from_slice(image);
             }
         }
@@ -199,22 +208,26 @@ impl Blend {
     pub fn log_densities(&self, us: &[f64]) -> Result<Vec<f64>> {
         let dim = self.dim;
         let widths = self.widths.iter().filter(|width| width.0 > 0.0);
-        let profiles: Vec<(f64, f64)> = widths
-            .map(|(share, factor)| (share.ln() - dim as f64 * factor.ln(), 0.5 / (factor * factor)))
+        let profile = |component: &Component, &(share, widening): &(f64, f64)| {
+            let mut factors = component.factors(widening);
+            let offset = share.ln() - factors.iter().map(|factor| factor.ln()).sum::<f64>();
+            factors.iter_mut().for_each(|factor| *factor = 0.5 / (*factor * *factor));
+            (offset, factors)
+        };
+        let profiles: Vec<Vec<_>> = (self.components.iter())
+            .map(|component| widths.clone().map(|width| profile(component, width)).collect())
             .collect();
         let mut sums = vec![0.0; us.len() / dim];
         for_each(us.chunks(TASK_POINTS * dim).zip(sums.chunks_mut(TASK_POINTS)), |(us, sums)| {
             let log_share = self.prior_share.ln();
             let mut terms: Vec<f64> =
                 us.chunks_exact(dim).map(|u| log_share + normal::log_density(u)).collect();
-            for component in &self.components {
+            for (component, profiles) in self.components.iter().zip(&profiles) {
                 let (zs, log_heights) = component.inverse(us)?;
-                let squares: Vec<f64> =
-                    zs.chunks_exact(dim).map(|z| z.iter().map(|z| z * z).sum()).collect();
-                for (offset, steepness) in &profiles {
-                    let pairs = log_heights.iter().zip(&squares);
-                    terms
-                        .extend(pairs.map(|(height, square)| height + offset - steepness * square));
+                for (offset, steepness) in profiles {
+                    let fall = |z| sum_over([z, steepness], |[z, steepness]| z * z * steepness);
+                    let pairs = log_heights.iter().zip(zs.chunks_exact(dim));
+                    terms.extend(pairs.map(|(height, z)| height + offset - fall(z)));
                 }
             }
             log_sum_rows(&mut terms, sums);

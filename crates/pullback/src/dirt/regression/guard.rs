@@ -12,13 +12,11 @@ const PRIOR_SHARE: f64 = 0.005;
 const TAIL: f64 = 0.05;
 
 impl Blend {
-    /// The wider copies, each with its least share. One unit of widening costs the same in any
-    /// dimension.
+    /// The wider copies, each with its least share.
     fn guards(&self, caution: f64) -> [(f64, f64); 3] {
-        let unit = (self.dim as f64).sqrt().recip();
         let share = (tune("W1", 2.0) * self.error).clamp(tune("W1MIN", 0.04), tune("W1MAX", 0.12));
-        [(0.0, 0.4), (share, 1.2), (tune("W2", 0.01), 4.0)]
-            .map(|(share, units)| (caution * share, 1.0 + units * unit))
+        [(0.0, 0.4), (share, tune("F1", 1.2)), (tune("W2", 0.01), 4.0)]
+            .map(|(share, widening)| (caution * share, widening))
     }
 
     /// The proposal with the least guards on its tails.
@@ -38,7 +36,7 @@ impl Blend {
         }
         let mut guards = self.guards(caution);
         let mut parts = vec![self.proposal(&[], 0.0, EVENNESS)];
-        parts.extend(guards.map(|(_, factor)| self.proposal(&[(1.0, factor)], 0.0, EVENNESS)));
+        parts.extend(guards.map(|(_, widening)| self.proposal(&[(1.0, widening)], 0.0, EVENNESS)));
         parts.push(Blend::prior(self.dim));
         let floors = [0.0, guards[0].0, guards[1].0, guards[2].0, PRIOR_SHARE];
         let free = 1.0 - floors.iter().sum::<f64>();

@@ -130,7 +130,7 @@ impl Learner {
             if beta == 1.0 {
                 break;
             }
-            let source = self.fit.proposal(&[(0.3, 1.0 + 1.5 / (dim as f64).sqrt())], 0.0, 0.0);
+            let source = self.fit.proposal(&[(0.3, 1.5)], 0.0, 0.0);
             self.sample(&source, (40 * dim).max(200), target, stream)?;
         }
         Ok(())
@@ -138,7 +138,7 @@ impl Learner {
 
     /// Goes on until more evaluations would cost more than they save on `wanted` effective draws.
     pub fn improve(&mut self, wanted: f64, target: &mut Target, stream: &mut Stream) -> Result<()> {
-        let (dim, unit) = (target.dim(), (target.dim() as f64).sqrt().recip());
+        let dim = target.dim();
         if self.fit.components.is_empty() {
             self.temper(target, stream)?;
         }
@@ -152,7 +152,7 @@ impl Learner {
                 .max(tune("PERDIM", 15.0) as usize * dim)
                 .max(((grown + 500) as f64 * tune("GROW", 0.25)) as usize)
                 .max(50 * self.fit.components.len());
-            let wider = [(0.4, 1.0 + unit), (0.1, 1.0 + 2.5 * unit)];
+            let wider = [(0.4, tune("TF1", 1.0)), (0.1, tune("TF2", 2.5))];
             let source =
                 self.fit.proposal(if self.rounds.is_empty() { &[] } else { &wider }, 0.0, 0.3);
             let us = source.draw(count, stream)?;
