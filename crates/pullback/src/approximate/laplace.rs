@@ -260,7 +260,8 @@ fn differentiate(log_density: &mut LogDensity, top: &Climber) -> Result<Option<Q
     // Second differences suffer more from noise than first ones.
     let step = 2.0 * top.step();
     let column = |i: usize| &top.frame()[i * dim..][..dim];
-    let pairs: Vec<(usize, usize)> = (0..dim).flat_map(|i| (0..=i).rev().map(move |j| (i, j))).collect();
+    let pairs: Vec<(usize, usize)> =
+        (0..dim).flat_map(|i| (0..=i).rev().map(move |j| (i, j))).collect();
     // Where the step is short, mixed derivatives are good enough from one side, at half the cost.
     let is_one_sided = |i: usize, j: usize| i != j && dim > MANY && top.step() < SHORT_STEP;
     let (mut centre, mut value) = (top.point().to_vec(), top.value());

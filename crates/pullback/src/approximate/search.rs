@@ -158,7 +158,7 @@ impl ModeSearch {
     /// The evaluations for climbs, at an effort of 1.
     fn allowance(&self) -> f64 {
         let dim = self.dim as f64;
-        (crate::tune("ALLOW", 450.0) * dim).min(crate::tune("ALLOW2", 2800.0).max(crate::tune("ALLOW3", 45.0) * dim))
+        (420.0 * dim).min((45.0 * dim).max(2800.0))
     }
 
     /// Wide draws and the known points, with their values; `None` if there is to be no search.
@@ -270,8 +270,7 @@ impl ModeSearch {
         let dim = self.dim;
         let start = |&i: &usize| Climber::new(&points[i * dim..][..dim], values[i]);
         let mut waiting = ranked.iter().map(start).map(|climber| Climb { climber, fits: 0 });
-        let most =
-            (FULL_BATCH as f64 * crate::tune("POOL", 1.15) / (dim as f64 + 2.5)).max(crate::tune("LEAST", 3.0)) as usize;
+        let most = (FULL_BATCH as f64 * 1.15 / (dim as f64 + 2.5)).max(3.0) as usize;
         let (mut climbs, mut spent, mut overtime): (Vec<Climb>, f64, f64) = (Vec::new(), 0.0, 0.0);
         let total = Cell::new(0.0);
         let log_density = &mut |points: &[f64], values: &mut [f64]| {
@@ -288,7 +287,8 @@ impl ModeSearch {
             }
             let asked = |climbs: &[Climb]| climbs.iter().map(|c| c.climber.asks()).sum::<usize>();
             // A batch that is nearly full is worth a climb too many.
-            let has_room = |climbs: &[Climb]| climbs.len() < most || asked(climbs) > crate::tune("NEARLY", 80.0) as usize;
+            let has_room =
+                |climbs: &[Climb]| climbs.len() < most || asked(climbs) > FULL_BATCH * 5 / 8;
             while open && has_room(&climbs) && asked(&climbs) < FULL_BATCH {
                 let Some(climb) = waiting.next() else { break };
                 climbs.push(climb);
@@ -297,7 +297,7 @@ impl ModeSearch {
                 true => climbs.len(),
                 false => self.seat_finalists(
                     &mut climbs,
-                    overtime < (allowance * if self.is_settled() { 0.12 } else { 1.0 }).max(crate::tune("OVERMIN", 200.0)),
+                    overtime < (allowance * if self.is_settled() { 0.12 } else { 1.0 }).max(200.0),
                 ),
             };
             if served == 0 {

@@ -20,8 +20,7 @@ const MOST_RANKED: usize = 4096;
 /// the root of x^(k+1) = x + 1. Unlike independent draws, it leaves no large hole for a mode to
 /// hide in. In higher dimension no affordable number of draws covers the space, so there are fewer.
 pub fn wide_draws(dim: usize, effort: f64, stream: &mut Stream) -> Vec<f64> {
-    let count = (effort * (crate::tune("WIDE", 2400.0) as usize / dim).clamp(128, 600 * dim) as f64)
-        as usize;
+    let count = (effort * (2400 / dim).clamp(128, 600 * dim) as f64) as usize;
     let mut points = vec![0.0; count * dim];
     let draws = &mut points[dim..];
     fill_normal(stream, draws);

@@ -75,8 +75,7 @@ fn triangular_layers(
 ) -> Result<(Vec<Layer>, BuildReport)> {
     let (dim, monitor) = (fit.dim, &Quiet(monitor));
     // A map is better too wide than too narrow, and the tails of a fit are its least sure part.
-    let density =
-        fit.proposal(&[((2.0 * fit.error).min(0.1), 1.2)], 0.0, 0.0);
+    let density = fit.proposal(&[((2.0 * fit.error).min(0.1), 1.2)], 0.0, 0.0);
     let model = Batched(|us: &[f64], values: &mut [f64]| {
         values.copy_from_slice(&density.log_densities(us)?);
         Ok(())

@@ -247,7 +247,7 @@ impl Climber {
         if !distance.is_finite() || level || collapsed {
             return Phase::Done(Outcome::Stalled);
         }
-        match (norm(&self.slope) < crate::tune("ARRIVE", TOLERANCE), self.calibrated) {
+        match (norm(&self.slope) < TOLERANCE, self.calibrated) {
             (true, true) => Phase::Done(Outcome::Arrived),
             (true, false) => self.finish_iteration(),
             _ => {

@@ -11,6 +11,8 @@ use crate::run::{Result, Stream, fill_normal, for_each, zeros};
 
 /// Points in one parallel task.
 const TASK_POINTS: usize = 256;
+/// The share of a widening that all coordinates get alike.
+const EVEN_WIDENING: f64 = 0.3;
 
 /// The order in which a component takes the variables.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -84,7 +86,7 @@ impl Component {
     /// The factor on each coordinate of z. A `widening` costs about the same in any dimension. It
     /// goes mostly to the conditionals with most terms, which are the least sure.
     fn factors(&self, widening: f64) -> Vec<f64> {
-        let (dim, even) = (self.order.len() as f64, crate::tune("EVENW", 0.3));
+        let (dim, even) = (self.order.len() as f64, EVEN_WIDENING);
         let extra = |terms: usize| terms as f64 - Role::ALL.len() as f64 + 1.0;
         let total: f64 = self.bend.0.iter().map(|one| extra(one.terms.len())).sum();
         let share = |terms| even / dim + (1.0 - even) * extra(terms) / total;
@@ -179,15 +181,21 @@ impl Blend {
             let weights = self.components.iter().map(|one| one.log_weight.exp());
             let (chosen, level) = locate(xsf::ndtr(z[0]), weights, self.prior_share);
             let shares = self.widths.iter().map(|width| width.0);
-            let (width, level) = if chosen.is_some() { locate(level, shares, 0.0) } else { (None, level) };
+            let (width, level) =
+                if chosen.is_some() { locate(level, shares, 0.0) } else { (None, level) };
             z[0] = xsf::ndtri(level.clamp(1e-300, 1.0 - f64::EPSILON));
             if let Some((chosen, width)) = chosen.zip(width) {
                 members[chosen].push((at * self.dim, width));
             }
         }
-        for (component, members) in self.components.iter().zip(members).filter(|pair| !pair.1.is_empty()) {
-            let factors: Vec<_> = self.widths.iter().map(|width| component.factors(width.1)).collect();
-            let widened = |&(at, width): &(usize, usize)| points[at..].iter().zip(&factors[width]).map(|(z, f)| z * f);
+        for (component, members) in
+            self.components.iter().zip(members).filter(|pair| !pair.1.is_empty())
+        {
+            let factors: Vec<_> =
+                self.widths.iter().map(|width| component.factors(width.1)).collect();
+            let widened = |&(at, width): &(usize, usize)| {
+                points[at..].iter().zip(&factors[width]).map(|(z, f)| z * f)
+            };
             let mut own: Vec<f64> = members.iter().flat_map(widened).collect();
             component.forward(&mut own)?;
             for ((at, _), image) in members.into_iter().zip(own.chunks_exact(self.dim)) {

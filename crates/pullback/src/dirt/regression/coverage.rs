@@ -4,6 +4,9 @@ use super::data::Values;
 use super::{Aim, Archive, Blend};
 use crate::tune;
 
+/// With this many effective points for each term, the mass alone is enough to fit by.
+const POINTS_A_TERM: f64 = 5.0;
+
 /// A multiple of the Kullback-Leibler divergence ∫ eʸ (y − m) − eʸ + eᵐ, for the log target y and
 /// the log mixture density m.
 ///
@@ -33,13 +36,13 @@ impl Coverage {
     ) -> Self {
         let target = archive.shares(targets);
         // Truncated as by Ionides (2008), "Truncated importance sampling".
-        let cap = (archive.len() as f64).sqrt().recip() * tune("MCAP", 0.5);
+        let cap = (archive.len() as f64).sqrt().recip() * 0.5;
         let capped = || target.values.iter().map(|share| share.min(cap));
         let total: f64 = capped().sum();
         let effective = total * total / capped().map(|share| share * share).sum::<f64>();
         let dispersion = 8.0 * target.hellinger(&archive.shares(fitted)).powi(2);
         let plenty = match aim {
-            Aim::Density => (effective / (tune("PLENTY", 5.0) * fit.term_count() as f64)).min(1.0),
+            Aim::Density => (effective / (POINTS_A_TERM * fit.term_count() as f64)).min(1.0),
             Aim::Mass => 1.0,
         };
         let weight = (2.0 * plenty).min(1.0) * effective
@@ -50,10 +53,8 @@ impl Coverage {
         Self {
             log_volumes: target.values.iter().zip(&archive.log_coverage).map(log_volume).collect(),
             fade: f64::from(aim == Aim::Density)
-                / (1.0 + plenty * plenty * dispersion * tune("FADE", 20.0)).sqrt(),
-            exact: (dispersion / (dispersion + tune("EXACT", 1.0)))
-                .powi(2)
-                .min(tune("EXACTMAX", 1.0)),
+                / (1.0 + plenty * plenty * dispersion * 20.0).sqrt(),
+            exact: (dispersion / (dispersion + 1.0)).powi(2),
             log_unit: (weight * total).ln() - target.log_mass,
             log_ceiling: (weight * cap).ln() + 1.0,
         }

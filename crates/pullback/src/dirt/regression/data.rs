@@ -54,7 +54,7 @@ pub struct Data {
     pub blocks: Vec<Block>,
     pub coverage: Coverage,
     /// σ, the typical size of t (y − m).
-    pub noise: f64,
+    noise: f64,
     /// Σ t, the number of points that count.
     pub size: f64,
     /// k for negative and for positive residuals.

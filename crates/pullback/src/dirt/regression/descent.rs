@@ -9,28 +9,26 @@ use super::data::{Aim, Data};
 use super::products::{Slot, coefficients, descent, gram};
 use super::selection::{candidates, install, ridge, select};
 use crate::run::{Monitor, Result};
-use crate::tune;
 
 /// The most terms of a mixture.
 pub const MOST_TERMS: usize = 2500;
+/// Each term needs this many trusted points.
+const POINTS_A_TERM: f64 = 3.0;
+/// Evaluations of the loss in one pass.
+const MOST_TRIALS: usize = 12;
 
-/// Refits `fit` to the archive in up to `passes`, each of which may add and drop terms, and returns
-/// the typical residual.
+/// Refits `fit` to the archive in up to `passes`, each of which may add and drop terms.
 pub fn refit(
     fit: &mut Blend,
     archive: &Archive,
     aim: Aim,
     passes: usize,
     monitor: &dyn Monitor,
-) -> Result<f64> {
-    let mut noise = f64::INFINITY;
+) -> Result<()> {
     for pass in 0..passes {
         let data = Data::new(archive, fit, aim)?;
-        noise = data.noise;
-        let room = ((data.size / tune("PERTERM", 3.0)) as usize).min(
-            MOST_TERMS
-                .min(100 + fit.dim * (tune("MOST", 60.0) as usize + 6 * fit.components.len())),
-        );
+        let room = ((data.size / POINTS_A_TERM) as usize)
+            .min(MOST_TERMS.min(100 + fit.dim * (60 + 6 * fit.components.len())));
         let room = room.saturating_sub(fit.term_count());
         let (mut slots, mut values): (Vec<Slot>, Vec<f64>) =
             coefficients(fit).map(|(slot, value)| (slot, *value)).unzip();
@@ -53,14 +51,6 @@ pub fn refit(
         let lower = |i: usize, j: usize| matrix[(kept[i].max(kept[j]), kept[i].min(kept[j]))];
         let Some(curvature) = Curvature::new(kept.len(), lower) else { break };
         let after = minimise(&data, &mut trial, &curvature, monitor)?;
-        if tune("DEBUG", 0.0) > 1.0 {
-            eprintln!(
-                "      pass {pass} noise {noise:.3} size {:.0} terms {own} cand {} -> {} loss {before:.0} -> {after:.0}",
-                data.size,
-                slots.len() - own,
-                kept.len()
-            );
-        }
         // A dropped term may cost a little.
         if after > before + 2.0 * own.saturating_sub(kept.len()) as f64 + 0.02 * before {
             let lower = |i: usize, j: usize| matrix[(i.max(j), i.min(j))];
@@ -69,11 +59,11 @@ pub fn refit(
             continue;
         }
         *fit = trial;
-        if pass > 0 && after > before * if changed { tune("PASSGAIN", 0.9) } else { 0.8 } {
+        if pass > 0 && after > before * if changed { 0.9 } else { 0.8 } {
             break;
         }
     }
-    Ok(noise)
+    Ok(())
 }
 
 /// A factorised Gauss-Newton matrix, scaled to a unit diagonal and slightly damped.
@@ -128,7 +118,7 @@ fn minimise(
     let (mut loss, mut cost, mut pull) = assess(fit, &at)?;
     let mut memory: Vec<(Col<f64>, Col<f64>)> = Vec::new();
     let mut length: f64 = 1.0;
-    let mut trials = tune("TRIALS", 12.0) as usize;
+    let mut trials = MOST_TRIALS;
     'steps: while trials > 0 {
         let (mut step, mut shares) = (pull.clone(), Vec::new());
         for (moved, change) in memory.iter().rev() {
@@ -141,7 +131,7 @@ fn minimise(
             step += (share - dot(change, &step) / dot(moved, change)) * moved;
         }
         let promised = dot(&step, &pull);
-        if promised.is_nan() || promised < 1.0 + tune("FLAT", 0.003) * cost {
+        if promised.is_nan() || promised < 1.0 + 0.003 * cost {
             break;
         }
         for _ in 0..8 {

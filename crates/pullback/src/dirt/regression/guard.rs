@@ -14,9 +14,8 @@ const TAIL: f64 = 0.05;
 impl Blend {
     /// The wider copies, each with its least share.
     fn guards(&self, caution: f64) -> [(f64, f64); 3] {
-        let share = (tune("W1", 2.0) * self.error).clamp(tune("W1MIN", 0.04), tune("W1MAX", 0.12));
-        [(0.0, 0.4), (share, tune("F1", 1.2)), (tune("W2", 0.01), 4.0)]
-            .map(|(share, widening)| (caution * share, widening))
+        let share = (1.5 * self.error).clamp(0.03, 0.12);
+        [(0.0, 0.4), (share, 1.2), (0.01, 4.0)].map(|(share, widening)| (caution * share, widening))
     }
 
     /// The proposal with the least guards on its tails.

@@ -13,6 +13,10 @@ use crate::tune;
 const MOST_ROUNDS: usize = 100;
 /// Climbs from heavy draws end after this many that found nothing.
 const FRUITLESS_CLIMBS: usize = 2;
+/// The fewest draws in a round.
+const LEAST_ROUND: usize = 250;
+/// The archive grows no further than this, unless more effective draws than that are wanted.
+const MOST_POINTS: f64 = 4e4;
 
 /// A mixture that is being fitted, and all that is known of its target.
 pub struct Learner {
@@ -148,11 +152,11 @@ impl Learner {
         let first = self.archive.len();
         while self.rounds.len() < MOST_ROUNDS {
             let grown = self.rounds.first().map_or(0, |round| self.archive.len() - round.size);
-            let count = (tune("ROUND", 250.0) as usize)
-                .max(tune("PERDIM", 15.0) as usize * dim)
-                .max(((grown + 500) as f64 * tune("GROW", 0.25)) as usize)
+            let count = (LEAST_ROUND)
+                .max(15 * dim)
+                .max(((grown + 500) as f64 * 0.25) as usize)
                 .max(50 * self.fit.components.len());
-            let wider = [(0.4, tune("TF1", 1.0)), (0.1, tune("TF2", 2.5))];
+            let wider = [(0.4, 1.0), (0.1, 2.5)];
             let source =
                 self.fit.proposal(if self.rounds.is_empty() { &[] } else { &wider }, 0.0, 0.3);
             let us = source.draw(count, stream)?;
@@ -189,11 +193,12 @@ impl Learner {
         self.fit.error = hellinger;
         self.rounds.push(Round { size: self.archive.len(), hellinger, excess });
 
-        let is_heavy = |&i: &usize| {
-            goal.values[i] > 10.0 * guarded.values[i] && targets[i] > fitted[i] + tune("HEAVY", 6.0)
-        };
+        let is_heavy =
+            |&i: &usize| goal.values[i] > 10.0 * guarded.values[i] && targets[i] > fitted[i] + 6.0;
         let heavy: Vec<usize> = (0..targets.len()).filter(is_heavy).collect();
-        if self.rounds.len() > 2 && !heavy.is_empty() && self.fruitless < FRUITLESS_CLIMBS {
+        // In many dimensions a climb is dear, and a poor fit makes heavy draws without any new mode.
+        let is_telling = self.rounds.len() > 2 && (self.fit.dim <= 16 || hellinger < 0.3);
+        if is_telling && !heavy.is_empty() && self.fruitless < FRUITLESS_CLIMBS {
             let dim = self.fit.dim;
             let points: Vec<f64> =
                 heavy.iter().flat_map(|i| &us[i * dim..][..dim]).copied().collect();
@@ -247,10 +252,9 @@ impl Learner {
     /// are alike. A floor insures against rare large weights, which a round is too small to show.
     fn has_paid(&self, wanted: f64) -> bool {
         let [.., before, last] = &self.rounds[..] else { return false };
-        let excess = last.excess.max(tune("MEMORY", 0.3) * before.excess);
-        let insurance = (tune("PERTERMS", 8.0) * self.fit.term_count() as f64)
-            .clamp(tune("INSURE", 0.1) * wanted, 0.3 * wanted);
-        last.size as f64 > (tune("PAY", 1.5) * wanted * excess).max(insurance)
+        let excess = last.excess.max(0.3 * before.excess);
+        let insurance = (6.0 * self.fit.term_count() as f64).clamp(0.08 * wanted, 0.3 * wanted);
+        last.size as f64 > (1.5 * wanted * excess).max(insurance)
     }
 
     /// Whether, beyond `patience` points, tripling them has hardly helped.
@@ -261,6 +265,6 @@ impl Learner {
             rounds.map(|round| round.hellinger).fold(f64::INFINITY, f64::min)
         };
         size as f64 > patience && best(size) > 0.85 * best(size / 3)
-            || size as f64 > tune("CAP", 4e4).max(patience)
+            || size as f64 > MOST_POINTS.max(patience)
     }
 }

@@ -10,10 +10,15 @@ use super::descent::Curvature;
 use super::products::{Slot, promise};
 use crate::map::polynomial::{Monomial, Role, Term};
 use crate::run::Result;
-use crate::tune;
 
 /// With many variables only the last, stiffest ones get new terms, so that this bounds the parents.
 const MOST_PAIRS: usize = 6400;
+/// Terms that one pass considers, and that it may add, unless the mixture is large.
+const CANDIDATES: usize = 600;
+const ADDITIONS: usize = 150;
+/// The χ² that a term must explain to enter, and to stay.
+const ENTRY: f64 = 10.0;
+const EXIT: f64 = 3.0;
 
 /// The highest degree in each role.
 fn degree_limit(role: Role) -> usize {
@@ -53,7 +58,7 @@ pub fn candidates(data: &Data, fit: &Blend, own: &[Slot], room: usize) -> Result
             }
         }
     }
-    let wanted = (tune("CAND", 600.0) as usize).max(own.len() / 2).min(4 * room);
+    let wanted = (CANDIDATES).max(own.len() / 2).min(4 * room);
     let enough = (6 * wanted + own.len()).min(ranked.len());
     let better = |a: &(f64, Slot), b: &(f64, Slot)| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1));
     if enough < ranked.len() {
@@ -89,9 +94,8 @@ pub fn select(
         matrix[(own + i.max(j), own + i.min(j))] * units[i] * units[j]
     }) - shadows.transpose() * &shadows;
     let left = Col::from_fn(fresh, |i| pull[own + i] * units[i]) - shadows.transpose() * &explained;
-    let most = room.min((tune("ADD", 150.0) as usize).max(own / 5));
-    let entry = tune("ENTER", 10.0);
-    let added = greedy(novel, left, most, |gain, size| (size > 1e-4).then_some(gain - entry));
+    let most = room.min((ADDITIONS).max(own / 5));
+    let added = greedy(novel, left, most, |gain, size| (size > 1e-4).then_some(gain - ENTRY));
 
     // Dropping a term costs its squared t statistic, read from the inverse matrix.
     let mut inverse_root = Mat::zeros(own, own);
@@ -101,16 +105,15 @@ pub fn select(
         faer::Par::Seq,
     );
     let optimum = |i: usize| values[i] / scales[i] + inverse_root.col(i).transpose() * &explained;
-    let exit = tune("EXIT", 3.0);
     let weak: Vec<usize> = (0..own)
         .filter(|&i| slots[i].term.is_some_and(|term| term.2.degree() > 0))
-        .filter(|&i| optimum(i).powi(2) < exit * inverse_root.col(i).squared_norm_l2())
+        .filter(|&i| optimum(i).powi(2) < EXIT * inverse_root.col(i).squared_norm_l2())
         // The step that makes up for a large coefficient would be far from linear.
         .filter(|&i| (values[i] / scales[i]).powi(2) < 100.0)
         .collect();
     let roots = Mat::from_fn(own, weak.len(), |i, j| inverse_root[(i, weak[j])]);
     let optima = Col::from_fn(weak.len(), |i| optimum(weak[i]));
-    let dropped = greedy(roots.transpose() * &roots, optima, own, |cost, _| Some(exit - cost));
+    let dropped = greedy(roots.transpose() * &roots, optima, own, |cost, _| Some(EXIT - cost));
 
     let mut kept = vec![true; own];
     dropped.into_iter().for_each(|i| kept[weak[i]] = false);

@@ -248,11 +248,13 @@ impl<'a> Sampler<'a> {
             let (total, acceptance_rate) = (self.wanted as usize, None);
             self.target.monitor.report(&Progress::Sampling { done, total, acceptance_rate });
             let limit = rhat_limit(self.map.dim());
+            // The weights' own effective size speaks for functions other than the coordinates.
+            let ess = ess.min(weights.ess / 0.95);
             if ess >= self.wanted && chains.rhat().iter().all(|&rhat| rhat < limit) {
                 return Ok(Next::Stop(StoppedBy::Ess));
             }
             // The estimate is noisy, so the last stretch is taken in shrinking steps.
-            let rest = needed - count;
+            let rest = count * (self.wanted / ess - 1.0);
             let step = if rest > 0.0 { (0.7 * rest).min(2.0 * count) } else { 0.1 * count };
             goal = self.candidates.len() + (step.max(0.01 * count) as usize).max(LEAST_BATCH);
         }
