@@ -11,7 +11,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 
-# One thread each, unless pullback is given more by its own argument.
+# One thread each.
 for variable in ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS"]:
     os.environ[variable] = "1"
 warnings.filterwarnings("ignore", category=FutureWarning)
@@ -73,32 +73,28 @@ def agreement() -> bool:
     return all(np.max(found) <= TOLERANCE for found in differences.values())
 
 
-def best_time(work: Callable[[], object], repeats: int) -> float:
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return min(times)
+def processor_time(work: Callable[[], object]) -> float:
+    start = time.process_time()
+    work()
+    return time.process_time() - start
 
 
 def time_summary(shape: tuple[int, int, int], coefficient: float, repeats: int) -> None:
     draws = autoregressive(shape, coefficient)
     dataset = az.convert_to_dataset(draws)
-    ours = best_time(lambda: pb.SampleEstimator(draws).summary(threads=1), repeats)
-    threaded = best_time(lambda: pb.SampleEstimator(draws).summary(threads=2), repeats)
-    theirs = best_time(lambda: az.summary(dataset), repeats)
+    works = [lambda: pb.SampleEstimator(draws).summary(threads=1), lambda: az.summary(dataset)]
+    ours, theirs = np.min([list(map(processor_time, works)) for _ in range(repeats)], axis=0)
     print(
         f"| {' × '.join(map(str, shape))} | {coefficient} | {theirs:.3g} s | {ours:.3g} s "
-        f"| {theirs / ours:.1f}× | {threaded:.3g} s |",
+        f"| {theirs / ours:.1f}× |",
         flush=True,
     )
 
 
 def speed(repeats: int) -> None:
     az.summary(az.convert_to_dataset(autoregressive((2, 100, 2), 0)))
-    print("| Draws | Lag-1 correlation | ArviZ | pullback | Ratio | pullback, 2 threads |")
-    print("|---|---|---|---|---|---|")
+    print("| Draws | Lag-1 correlation | ArviZ | pullback | Ratio |")
+    print("|---|---|---|---|---|")
     time_summary((4, 100_000, 20), 0.5, repeats)
     time_summary((4, 100_000, 20), 0.99, repeats)
     time_summary((4, 1000, 200), 0.9, repeats)

@@ -1,14 +1,9 @@
 //! The integrated autocorrelation time and R-hat of one series, cut into chains.
 
-use std::cell::LazyCell;
-
-use realfft::RealFftPlanner;
-
 use super::Draws;
 use super::diagnostics::split_count;
+use super::lag_sums::LagSums;
 
-/// Up to this lag, dot products are cheaper than a transform. Most good chains need no more.
-const DIRECT_LAGS: usize = 32;
 /// Wolff's S: how much slower than the integrated time the slowest mode is taken to be.
 const WOLFF_RATIO: f64 = 1.5;
 
@@ -48,8 +43,8 @@ impl<'a> Centred<'a> {
 
     /// τ = −1 + 2 Σ Pₖ, where Pₖ = ρ₂ₖ + ρ₂ₖ₊₁ is cut off at its first negative term and made to
     /// decrease (Geyer 1992). The correlations ρ pool the chains as in Vehtari et al. (2021).
-    pub fn time(&self) -> f64 {
-        let correlation = self.correlations();
+    pub fn time(&self, sums: &mut LagSums) -> f64 {
+        let mut correlation = self.correlations(sums);
         let (mut even, mut pair) = (1.0, 1.0 + correlation(1));
         let (mut sum, mut smallest) = (0.0, f64::INFINITY);
         for lag in (2..self.len - 2).step_by(2) {
@@ -69,8 +64,8 @@ impl<'a> Centred<'a> {
     /// the statistical error T / √(W N), for the decay time T that the sum implies (Wolff 2004).
     ///
     /// T is found from |ρ|, since an antithetic chain would otherwise close the window at once.
-    pub fn wolff_time(&self) -> f64 {
-        let (correlation, count) = (self.correlations(), self.values.len() as f64);
+    pub fn wolff_time(&self, sums: &mut LagSums) -> f64 {
+        let (correlation, count) = (self.correlations(sums), self.values.len() as f64);
         let (mut sum, mut envelope, mut window) = (1.0, 1.0, 0.0);
         for term in (1..self.len).map(correlation) {
             (sum, envelope, window) = (sum + 2.0 * term, envelope + 2.0 * term.abs(), window + 1.0);
@@ -92,39 +87,12 @@ impl<'a> Centred<'a> {
     }
 
     /// ρ as a function of the lag.
-    fn correlations(&self) -> impl Fn(usize) -> f64 {
-        let all_lags = LazyCell::new(|| self.all_lag_sums());
+    fn correlations<'s>(&'s self, sums: &'s mut LagSums) -> impl FnMut(usize) -> f64 {
+        sums.clear();
         move |lag| {
-            let sum = if lag < DIRECT_LAGS { self.lag_sum(lag) } else { all_lags[lag] };
+            let sum = sums.at(lag, self.values, self.len);
             1.0 - (self.within - sum / self.values.len() as f64) / self.pooled
         }
-    }
-
-    fn lag_sum(&self, lag: usize) -> f64 {
-        let chains = self.values.chunks_exact(self.len);
-        chains.map(|chain| sum_pairs(&chain[..self.len - lag], &chain[lag..], |a, b| a * b)).sum()
-    }
-
-    /// Every lag at once, as the inverse transform of the chains' summed power spectra.
-    fn all_lag_sums(&self) -> Vec<f64> {
-        let size = fast_size(2 * self.len);
-        let mut planner = RealFftPlanner::<f64>::new();
-        let forward = planner.plan_fft_forward(size);
-        let (mut padded, mut scratch) = (forward.make_input_vec(), forward.make_scratch_vec());
-        let (mut spectrum, mut power) = (forward.make_output_vec(), forward.make_output_vec());
-        for chain in self.values.chunks_exact(self.len) {
-            padded[..self.len].copy_from_slice(chain);
-            padded[self.len..].fill(0.0);
-            forward
-                .process_with_scratch(&mut padded, &mut spectrum, &mut scratch)
-                .expect("the plan made these buffers");
-            for (total, term) in power.iter_mut().zip(&spectrum) {
-                total.re += term.norm_sqr() / size as f64;
-            }
-        }
-        let inverse = planner.plan_fft_inverse(size);
-        inverse.process(&mut power, &mut padded).expect("the spectrum is real");
-        padded
     }
 }
 
@@ -139,12 +107,6 @@ pub(super) fn largest_ess(draws: &Draws) -> f64 {
     count / shortest_time(count)
 }
 
-/// The smallest 2ᵃ 3ᵇ with b ≤ 3 and a ≥ 1 that is at least `least`.
-fn fast_size(least: usize) -> usize {
-    let sizes = [1, 3, 9, 27].map(|odd| odd * least.div_ceil(odd).next_power_of_two().max(2));
-    sizes.into_iter().fold(usize::MAX, usize::min)
-}
-
 /// Σ term(aᵢ, bᵢ) over slices of equal length, in eight lanes so that it vectorises.
 #[inline]
 pub(super) fn sum_pairs(a: &[f64], b: &[f64], term: impl Fn(f64, f64) -> f64) -> f64 {
@@ -154,23 +116,4 @@ pub(super) fn sum_pairs(a: &[f64], b: &[f64], term: impl Fn(f64, f64) -> f64) ->
         lanes = std::array::from_fn(|lane| lanes[lane] + term(a[lane], b[lane]));
     }
     lanes.iter().sum::<f64>() + a_rest.iter().zip(b_rest).map(|(&a, &b)| term(a, b)).sum::<f64>()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::run::{Purpose, fill_normal, stream};
-
-    #[test]
-    fn the_transform_agrees_with_dot_products_at_every_lag() {
-        for len in [5, 64, 97, 211] {
-            let mut values = vec![0.0; 3 * len];
-            fill_normal(&mut stream(1, Purpose::Draws, 0), &mut values);
-            let chains = Centred::new(&mut values, len);
-            for (lag, sum) in chains.all_lag_sums()[..len].iter().enumerate() {
-                assert!((sum - chains.lag_sum(lag)).abs() < 1e-10, "lag {lag} of {len}");
-            }
-        }
-        assert_eq!(fast_size(2 * 20_009), 49_152);
-    }
 }

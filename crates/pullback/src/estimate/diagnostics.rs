@@ -2,11 +2,12 @@
 
 use super::Draws;
 use super::autocorrelation::{Centred, largest_ess};
+use super::lag_sums::LagSums;
 use super::moments::Cloud;
 use super::multivariate::{batch_len, batch_means, multivariate_ess};
 use super::quantiles::sorted_quantile;
-use super::ranks::{Scores, fold, sort_with_positions};
-use crate::run::Result;
+use super::ranks::{Scores, fold, sort_into};
+use crate::run::{Result, Spares};
 
 /// Half of a shorter chain has too few lags to show any correlation.
 const MIN_CHAIN_LEN: usize = 10;
@@ -88,13 +89,13 @@ pub enum RhatMethod {
 
 /// The diagnostics of each coordinate.
 pub fn diagnose(draws: &Draws) -> Vec<Diagnostics> {
-    map_ranked(draws, Diagnostics::UNUSABLE, |mut ranked| {
+    map_ranked(draws, Diagnostics::UNUSABLE, |mut ranked, lags| {
         let count = ranked.split.len() as f64;
         let folded_rhat = ranked.folded().rhat();
         let bulk = ranked.bulk();
-        let (rhat, ess_bulk) = (bulk.rhat().max(folded_rhat), count / bulk.time());
-        let ess_tail = ranked.ess_tail();
-        let iact = rescaled(&mut ranked.split, draws.chain_len()).time();
+        let (rhat, ess_bulk) = (bulk.rhat().max(folded_rhat), count / bulk.time(lags));
+        let ess_tail = ranked.ess_tail(lags);
+        let iact = rescaled(ranked.split, draws.chain_len()).time(lags);
         let ess_cap = largest_ess(draws);
         Diagnostics { iact, ess_mean: count / iact, ess_bulk, ess_tail, rhat, ess_cap }
     })
@@ -105,16 +106,18 @@ pub fn diagnose(draws: &Draws) -> Vec<Diagnostics> {
 pub fn ess(draws: &Draws, method: EssMethod) -> Result<Vec<f64>> {
     let (len, count) = (draws.chain_len(), split_count(draws) as f64);
     let sizes = match method {
-        EssMethod::Bulk => map_ranked(draws, 0.0, |mut ranked| count / ranked.bulk().time()),
-        EssMethod::Tail => map_ranked(draws, 0.0, |mut ranked| ranked.ess_tail()),
+        EssMethod::Bulk => {
+            map_ranked(draws, 0.0, |mut ranked, lags| count / ranked.bulk().time(lags))
+        }
+        EssMethod::Tail => map_ranked(draws, 0.0, |mut ranked, lags| ranked.ess_tail(lags)),
         EssMethod::Mean => {
-            map_split(draws, 0.0, |_, mut split| count / rescaled(&mut split, len).time())
+            map_split(draws, 0.0, |_, split, lags| count / rescaled(split, len).time(lags))
         }
         EssMethod::Wolff => {
-            map_split(draws, 0.0, |_, mut split| count / rescaled(&mut split, len).wolff_time())
+            map_split(draws, 0.0, |_, split, lags| count / rescaled(split, len).wolff_time(lags))
         }
-        EssMethod::Batch => map_split(draws, 0.0, |column, mut split| {
-            let size = batch_len(draws.chains(), len, rescaled(&mut split, len).time());
+        EssMethod::Batch => map_split(draws, 0.0, |column, split, lags| {
+            let size = batch_len(draws.chains(), len, rescaled(split, len).time(lags));
             let sd = |values: &[f64]| {
                 let cloud = Cloud { values, dim: 1, weights: None };
                 cloud.sd(&cloud.frame())[0]
@@ -131,18 +134,18 @@ pub fn ess(draws: &Draws, method: EssMethod) -> Result<Vec<f64>> {
 pub fn rhat(draws: &Draws, method: RhatMethod) -> Vec<f64> {
     let unusable = f64::INFINITY;
     match method {
-        RhatMethod::Rank => map_ranked(draws, unusable, |mut ranked| {
+        RhatMethod::Rank => map_ranked(draws, unusable, |mut ranked, _| {
             let folded = ranked.folded().rhat();
             ranked.bulk().rhat().max(folded)
         }),
-        RhatMethod::Bulk => map_ranked(draws, unusable, |mut ranked| ranked.bulk().rhat()),
+        RhatMethod::Bulk => map_ranked(draws, unusable, |mut ranked, _| ranked.bulk().rhat()),
         // Two values equally far from the median have the same scale in every chain.
-        RhatMethod::Folded => map_ranked(draws, unusable, |mut ranked| {
+        RhatMethod::Folded => map_ranked(draws, unusable, |mut ranked, _| {
             Some(ranked.folded().rhat()).filter(|rhat| !rhat.is_nan()).unwrap_or(1.0)
         }),
-        RhatMethod::Split => map_split(draws, unusable, |_, mut split| {
-            rescaled(&mut split, draws.chain_len()).rhat()
-        }),
+        RhatMethod::Split => {
+            map_split(draws, unusable, |_, split, _| rescaled(split, draws.chain_len()).rhat())
+        }
     }
 }
 
@@ -151,25 +154,36 @@ struct Ranked<'a> {
     column: &'a [f64],
     len: usize,
     scores: &'a Scores,
-    split: Vec<f64>,
+    split: &'a mut [f64],
+    order: &'a mut Order,
+}
+
+#[derive(Default)]
+struct Order {
+    keys: Vec<u64>,
     sorted: Vec<(f64, usize)>,
+    folded: Vec<(f64, usize)>,
+    /// Room for a number in the place of each draw.
     series: Vec<f64>,
 }
 
 impl Ranked<'_> {
     fn bulk(&mut self) -> Centred<'_> {
-        self.scores.assign(&self.sorted, &mut self.series);
-        Centred::new(&mut self.series, self.len / 2)
+        let Order { sorted, series, .. } = self.order;
+        self.scores.assign(sorted, series);
+        Centred::new(series, self.len / 2)
     }
 
     fn folded(&mut self) -> Centred<'_> {
-        self.scores.assign(&fold(&self.sorted), &mut self.series);
-        Centred::new(&mut self.series, self.len / 2)
+        let Order { sorted, folded, series, .. } = self.order;
+        fold(sorted, folded);
+        self.scores.assign(folded, series);
+        Centred::new(series, self.len / 2)
     }
 
     /// It spoils the order, so it must come last.
-    fn ess_tail(&mut self) -> f64 {
-        let Self { column, len, split, sorted, series, .. } = self;
+    fn ess_tail(&mut self, lags: &mut LagSums) -> f64 {
+        let Self { column, len, split, order: Order { sorted, series, .. }, .. } = self;
         let (half, largest) = (*len / 2, sorted[sorted.len() - 1].0);
         if *len % 2 == 1 {
             // Splitting dropped each chain's middle draw, but quantiles are of all draws.
@@ -182,9 +196,9 @@ impl Ranked<'_> {
             let quantile = quantile.min(largest.next_down());
             series
                 .iter_mut()
-                .zip(&*split)
+                .zip(&**split)
                 .for_each(|(below, &x)| *below = f64::from(x <= quantile));
-            split.len() as f64 / Centred::new(series, half).time()
+            split.len() as f64 / Centred::new(series, half).time(lags)
         });
         lower.min(upper)
     }
@@ -193,12 +207,15 @@ impl Ranked<'_> {
 fn map_ranked<T: Copy + Send + Sync>(
     draws: &Draws,
     unusable: T,
-    statistic: impl Fn(Ranked) -> T + Sync,
+    statistic: impl Fn(Ranked, &mut LagSums) -> T + Sync,
 ) -> Vec<T> {
-    let scores = &Scores::new(split_count(draws));
-    map_split(draws, unusable, |column, split| {
-        let (sorted, series) = (sort_with_positions(&split), vec![0.0; split.len()]);
-        statistic(Ranked { column, len: draws.chain_len(), scores, split, sorted, series })
+    let (scores, spares) = (&Scores::new(split_count(draws)), Spares::<Order>::default());
+    map_split(draws, unusable, |column, split, lags| {
+        spares.lend(|order| {
+            sort_into(split, &mut order.keys, &mut order.sorted);
+            order.series.resize(split.len(), 0.0);
+            statistic(Ranked { column, len: draws.chain_len(), scores, split, order }, lags)
+        })
     })
 }
 
@@ -206,16 +223,22 @@ fn map_ranked<T: Copy + Send + Sync>(
 fn map_split<T: Copy + Send + Sync>(
     draws: &Draws,
     unusable: T,
-    statistic: impl Fn(&[f64], Vec<f64>) -> T + Sync,
+    statistic: impl Fn(&[f64], &mut [f64], &mut LagSums) -> T + Sync,
 ) -> Vec<T> {
-    let len = draws.chain_len();
+    let (len, spares) = (draws.chain_len(), Spares::<(Vec<f64>, LagSums)>::default());
     draws.map_columns(|column| {
         if !is_usable(column, len) {
             return unusable;
         }
-        let mut split = Vec::with_capacity(column.len());
-        column.chunks_exact(len).flat_map(halves).for_each(|half| split.extend_from_slice(half));
-        statistic(column, split)
+        spares.lend(|(split, lags)| {
+            split.clear();
+            split.reserve(column.len());
+            column
+                .chunks_exact(len)
+                .flat_map(halves)
+                .for_each(|half| split.extend_from_slice(half));
+            statistic(column, split, lags)
+        })
     })
 }
 

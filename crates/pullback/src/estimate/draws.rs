@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::run::{Error, Result, for_each, thread_count, zeros};
+use crate::run::{Error, Result, Spares, for_each, thread_count, zeros};
 
 /// Fewer numbers than this are not worth waking threads for.
 const WORTH_THREADS: usize = 20_000;
@@ -131,16 +131,20 @@ impl Draws {
         statistic: impl Fn(&mut [f64]) -> T + Sync,
     ) -> Vec<T> {
         let (len, width) = (self.len(), COLUMNS_A_PASS.min(self.dim().div_ceil(thread_count())));
+        let spares = Spares::<Vec<f64>>::default();
         let fill = |(group, slots): (usize, &mut [Option<T>])| {
-            let mut columns = vec![0.0; slots.len() * len];
-            for (row, point) in self.points().enumerate() {
-                for (column, &value) in point[group * width..][..slots.len()].iter().enumerate() {
-                    columns[column * len + row] = value;
+            spares.lend(|columns| {
+                columns.resize(slots.len() * len, 0.0);
+                for (row, point) in self.points().enumerate() {
+                    for (column, &value) in point[group * width..][..slots.len()].iter().enumerate()
+                    {
+                        columns[column * len + row] = value;
+                    }
                 }
-            }
-            for (column, slot) in slots.iter_mut().enumerate() {
-                *slot = Some(statistic(&mut columns[column * len..][..len]));
-            }
+                for (column, slot) in slots.iter_mut().enumerate() {
+                    *slot = Some(statistic(&mut columns[column * len..][..len]));
+                }
+            })
         };
         let mut slots: Vec<Option<T>> = (0..self.dim()).map(|_| None).collect();
         if self.values.len() >= WORTH_THREADS {

@@ -18,6 +18,7 @@ mod bridge;
 mod diagnostics;
 mod draws;
 mod estimator;
+mod lag_sums;
 mod moments;
 mod multivariate;
 mod quantiles;

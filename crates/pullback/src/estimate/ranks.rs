@@ -29,6 +29,13 @@ impl Scores {
 
 /// The values with their positions, in increasing order.
 pub(super) fn sort_with_positions(values: &[f64]) -> Vec<(f64, usize)> {
+    let mut sorted = Vec::new();
+    sort_into(values, &mut Vec::new(), &mut sorted);
+    sorted
+}
+
+/// The same, written to `sorted`. `keys` is a buffer.
+pub(super) fn sort_into(values: &[f64], keys: &mut Vec<u64>, sorted: &mut Vec<(f64, usize)>) {
     // Bare integers sort several times faster than pairs, so the position rides in the low bits
     // of an order-preserving key, and values that agree in the other bits are sorted afterwards.
     let position_mask = values.len().next_power_of_two() as u64 - 1;
@@ -37,10 +44,12 @@ pub(super) fn sort_with_positions(values: &[f64]) -> Vec<(f64, usize)> {
         let ordered = if value.is_sign_negative() { !bits } else { bits | 1 << 63 };
         ordered & !position_mask | position as u64
     };
-    let mut keys: Vec<u64> = values.iter().enumerate().map(key).collect();
+    keys.clear();
+    keys.extend(values.iter().enumerate().map(key));
     keys.sort_unstable();
     let positions = keys.iter().map(|key| (key & position_mask) as usize);
-    let mut sorted: Vec<_> = positions.map(|position| (values[position], position)).collect();
+    sorted.clear();
+    sorted.extend(positions.map(|position| (values[position], position)));
     let mut unsorted_from = 1;
     while let Some(at) = (unsorted_from..sorted.len()).find(|&at| sorted[at].0 < sorted[at - 1].0) {
         let first = keys.partition_point(|&key| key < keys[at] & !position_mask);
@@ -48,18 +57,20 @@ pub(super) fn sort_with_positions(values: &[f64]) -> Vec<(f64, usize)> {
         sorted[first..end].sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
         unsorted_from = end;
     }
-    sorted
 }
 
-/// The distances from the median, in increasing order, for an even number of sorted values.
-pub(super) fn fold(sorted: &[(f64, usize)]) -> Vec<(f64, usize)> {
-    let (lower, upper) = sorted.split_at(sorted.len() / 2);
-    let median = lower[lower.len() - 1].0.midpoint(upper[0].0);
-    let distance = |&(value, position): &(f64, usize)| ((value - median).abs(), position);
-    let mut folded: Vec<_> = lower.iter().rev().chain(upper).map(distance).collect();
-    // The stable sort finds the two ordered runs and merges them.
-    folded.sort_by_key(|(distance, _)| distance.to_bits());
-    folded
+/// Writes the distances from the median in increasing order, for an even number of sorted values.
+pub(super) fn fold(sorted: &[(f64, usize)], folded: &mut Vec<(f64, usize)>) {
+    let median = sorted[sorted.len() / 2 - 1].0.midpoint(sorted[sorted.len() / 2].0);
+    let distance = |at: usize| ((sorted[at].0 - median).abs(), sorted[at].1);
+    folded.resize(sorted.len(), (0.0, 0));
+    // The farthest of those left is at one of their two ends.
+    let mut low = 0;
+    for (span, slot) in folded.iter_mut().enumerate().rev() {
+        let is_low = distance(low).0 > distance(low + span).0;
+        *slot = distance(std::hint::select_unpredictable(is_low, low, low + span));
+        low += usize::from(is_low);
+    }
 }
 
 #[cfg(test)]

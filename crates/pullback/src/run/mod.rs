@@ -12,5 +12,5 @@ pub(crate) use monitor::Pacer;
 pub use monitor::{Monitor, Progress, Silent};
 pub(crate) use pages::prefer_huge_pages;
 pub use random::{Purpose, Stream, fill_normal, seed_or_fresh, stream};
-pub(crate) use scratch::with_scratch;
+pub(crate) use scratch::{Spares, with_scratch};
 pub use threads::{for_each, thread_count, with_threads};

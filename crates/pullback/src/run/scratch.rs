@@ -1,6 +1,7 @@
 //! Temporary numbers for code that runs at every step and has nowhere to keep a buffer.
 
 use std::cell::Cell;
+use std::sync::{Mutex, PoisonError};
 
 thread_local! {
     static BUFFER: Cell<Vec<f64>> = const { Cell::new(Vec::new()) };
@@ -21,4 +22,19 @@ pub(crate) fn with_scratch<T>(len: usize, work: impl FnOnce(&mut [f64]) -> T) ->
         BUFFER.set(buffer);
     }
     outcome
+}
+
+/// Buffers that parallel tasks take turns with, since fresh memory costs a fault for each page.
+#[derive(Default)]
+pub(crate) struct Spares<T>(Mutex<Vec<T>>);
+
+impl<T: Default> Spares<T> {
+    /// Lends `work` buffers that an earlier task may have left in any state.
+    pub fn lend<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
+        let idle = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut buffers = idle().pop().unwrap_or_default();
+        let outcome = work(&mut buffers);
+        idle().push(buffers);
+        outcome
+    }
 }
