@@ -7,8 +7,8 @@ mod targets;
 use std::cell::Cell;
 use std::collections::HashMap;
 use std::error::Error;
-use std::time::Instant;
 
+use cpu_time::ThreadTime;
 use nuts_rs::{Chain, CpuLogpFunc, CpuMath, CpuMathError, DiagNutsSettings, HasDims, Settings};
 use pullback::estimate::{Draws, diagnose};
 use pullback::mcmc::{ChainOptions, NUTSKernel, SingleChainMCMC, Start};
@@ -20,7 +20,7 @@ use targets::Target;
 const CHAINS: u64 = 16;
 const BURN_IN: usize = 1000;
 const DRAWS: usize = 2000;
-/// Each chain is repeated, with its seed, and its shortest time counts.
+/// Each chain is repeated, with its seed, and its shortest processor time counts.
 const REPEATS: usize = 3;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
@@ -120,7 +120,7 @@ fn compare(target: &Target) -> Result<[[f64; 2]; 2]> {
         for (sampler, totals) in [theirs as Sampler, ours].into_iter().zip(&mut totals) {
             let (mut seconds, mut chain) = (f64::INFINITY, Default::default());
             for _ in 0..REPEATS {
-                let began = Instant::now();
+                let began = ThreadTime::now();
                 chain = sampler(target, &start, seed)?;
                 seconds = seconds.min(began.elapsed().as_secs_f64());
             }

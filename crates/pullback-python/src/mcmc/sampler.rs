@@ -13,7 +13,7 @@ use pyo3::prelude::*;
 use super::kernel::PyKernel;
 use super::problem::PyProblem;
 use super::report::PySnapshot;
-use crate::arguments::{self, callable, count, optional, real};
+use crate::arguments::{self, callable, count, optional};
 use crate::error::{invalid, stop_with, to_python, wrong_type};
 use crate::mcmc_result::PyMCMCResult;
 use crate::outcome::{self, Outcome};

@@ -1,6 +1,7 @@
 //! The gradient of the log target, in the coordinates that chains move in.
 
 use super::Target;
+use crate::math::sums::sum_over;
 use crate::model::States;
 use crate::model::states::resize;
 use crate::run::Result;
@@ -31,7 +32,8 @@ impl Target<'_> {
             let parts = self.model_gradients.iter().zip(&self.base_gradients);
             states.gradients.iter_mut().zip(parts).for_each(|(sum, (a, b))| *sum = a + b);
         }
-        let finite = states.gradients.iter().fold(true, |all, slope| all & slope.is_finite());
+        // Zero times a number is zero, unless that is infinite or NaN.
+        let finite = sum_over([&states.gradients], |[slope]| 0.0 * slope) == 0.0;
         if !(finite && states.densities.iter().all(|densities| densities.is_positive())) {
             self.clear_unusable(states);
         }

@@ -3,7 +3,7 @@
 mod metric;
 mod trajectory;
 
-use pulp::Arch;
+use pulp::{Arch, Simd, WithSimd};
 use serde::{Deserialize, Serialize};
 
 use self::metric::{Metric, Windows};
@@ -116,49 +116,6 @@ impl<const NO_U_TURN: bool> Hamiltonian<NO_U_TURN> {
         Err(Error::invalid("target_acceptance", format!("must be between 0 and 1, not {rate}")))
     }
 
-    /// Takes leapfrog steps until every trajectory has ended.
-    #[inline(always)]
-    fn integrate(
-        &self,
-        state: &mut HamiltonianState,
-        chains: &mut States,
-        target: &mut Target,
-        max_depth: usize,
-    ) -> Result<()> {
-        let HamiltonianState { particles, candidates, picks, active, .. } = state;
-        let dim = chains.dim();
-        while !active.is_empty() {
-            let room = candidates.reset_for(active)?;
-            for (index, &chain) in active.iter().enumerate() {
-                let Particle { metric, trajectory, .. } = &mut particles[chain];
-                trajectory.drift(metric.variances(), &mut room[index * dim..][..dim]);
-            }
-            target.evaluate(candidates)?;
-            target.check_monitor()?;
-            let mut kept = 0;
-            for index in 0..active.len() {
-                let chain = active[index];
-                let Particle { metric, trajectory, .. } = &mut particles[chain];
-                let log_weight = trajectory.kick(metric.variances(), candidates.site(index));
-                let moves = if NO_U_TURN {
-                    trajectory.grow_tree(log_weight, max_depth)
-                } else {
-                    trajectory.grow_line(log_weight, self.length)
-                };
-                if moves.picks_newest {
-                    picks.replace(chain, candidates, index);
-                }
-                if moves.goes_to_pick {
-                    chains.replace(chain, picks, chain);
-                }
-                active[kept] = chain;
-                kept += usize::from(trajectory.outcome.is_none());
-            }
-            active.truncate(kept);
-        }
-        Ok(())
-    }
-
     fn adapt(&self, state: &mut HamiltonianState, chains: &States) {
         let ends_window = state.windows.count_step();
         for (chain, Particle { tuning, metric, trajectory }) in
@@ -176,6 +133,56 @@ impl<const NO_U_TURN: bool> Hamiltonian<NO_U_TURN> {
                 tuning::restart(tuning, (step * shrinkage).min(step.max(1.0)), 1.0);
             }
         }
+    }
+}
+
+/// Takes leapfrog steps until every trajectory has ended, with the best instruction set.
+struct Integration<'s, 't, const NO_U_TURN: bool> {
+    state: &'s mut HamiltonianState,
+    chains: &'s mut States,
+    target: &'s mut Target<'t>,
+    /// The number of leapfrog steps, or the most doublings.
+    length: usize,
+}
+
+impl<const NO_U_TURN: bool> WithSimd for Integration<'_, '_, NO_U_TURN> {
+    type Output = Result<()>;
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, _: S) -> Result<()> {
+        let Self { state, chains, target, length } = self;
+        let HamiltonianState { particles, candidates, picks, active, .. } = state;
+        let dim = chains.dim();
+        while !active.is_empty() {
+            let room = candidates.reset_for(active)?;
+            for (index, &chain) in active.iter().enumerate() {
+                let Particle { metric, trajectory, .. } = &mut particles[chain];
+                trajectory.drift(metric.variances(), &mut room[index * dim..][..dim]);
+            }
+            target.evaluate(candidates)?;
+            target.check_monitor()?;
+            let mut kept = 0;
+            for index in 0..active.len() {
+                let chain = active[index];
+                let Particle { metric, trajectory, .. } = &mut particles[chain];
+                let log_weight = trajectory.kick(metric.variances(), candidates.site(index));
+                let moves = if NO_U_TURN {
+                    trajectory.grow_tree(log_weight, length)
+                } else {
+                    trajectory.grow_line(log_weight, length)
+                };
+                if moves.picks_newest {
+                    picks.replace(chain, candidates, index);
+                }
+                if moves.goes_to_pick {
+                    chains.replace(chain, picks, chain);
+                }
+                active[kept] = chain;
+                kept += usize::from(trajectory.outcome.is_none());
+            }
+            active.truncate(kept);
+        }
+        Ok(())
     }
 }
 
@@ -229,11 +236,10 @@ impl<const NO_U_TURN: bool> TransitionKernel for Hamiltonian<NO_U_TURN> {
         }
         state.active.clear();
         state.active.extend(0..chains.len());
-        let early = if is_tuned && step.adapt { state.windows.max_depth() } else { usize::MAX };
-        Arch::new().dispatch(
-            #[inline(always)]
-            || self.integrate(state, chains, target, self.length.min(early)),
-        )?;
+        let is_learning = NO_U_TURN && is_tuned && step.adapt;
+        let length =
+            if is_learning { self.length.min(state.windows.max_depth()) } else { self.length };
+        Arch::new().dispatch(Integration::<NO_U_TURN> { state, chains, target, length })?;
         for (accepted, Particle { trajectory, .. }) in accepted.iter_mut().zip(&state.particles) {
             *accepted = trajectory.has_moved;
             if !step.adapt {
