@@ -124,7 +124,7 @@ def test_stopping_rules():
     result = chains.run([0, 0])
     assert (result.stopped_by, result.evaluations) == ("max_evaluations", 1000)
     assert chains.extend(10**9, max_evaluations=80).evaluations == 1080
-    assert chains.extend(10**9, max_time=0.01).stopped_by == "max_time"
+    assert chains.extend(10**9, max_seconds=0.01).stopped_by == "max_seconds"
 
     with pytest.warns(pb.PullbackWarning, match="num_samples ended the run before the chains"):
         assert not run(problem, walk(), 3000, ess=10**6).converged
@@ -208,7 +208,7 @@ BAD_INPUT = [
     ("thin must be at least 1", lambda: sampler(PLAIN, walk(), thin=0)),
     ("num_samples must be at least 1", lambda: sampler(PLAIN, walk(), 0)),
     ("num_samples is too large", lambda: run(PLAIN, walk(), 10**15)),
-    ("max_time must be a positive", lambda: sampler(PLAIN, walk(), max_time=np.nan)),
+    ("max_seconds must be a positive", lambda: sampler(PLAIN, walk(), max_seconds=np.nan)),
     ("callback_every has no use", lambda: sampler(PLAIN, walk(), callback_every=5)),
     ("threads must be from 1", lambda: run(PLAIN, walk(), threads=0)),
     ("problem must be a SamplingProblem", lambda: sampler(log_density, walk())),

@@ -265,7 +265,7 @@ def test_max_seconds_ends_a_run_that_cannot_finish(seconds):
     # A million draws at 10 µs each would take ten seconds.
     slow = Recorded(hook=lambda model: time.sleep(1e-5 * len(model.batches[-1])))
     result = stopped("max_seconds", slow, ess=10**6, max_seconds=seconds)
-    assert (result.stopped_by, result.converged) == ("max_time", False)
+    assert (result.stopped_by, result.converged) == ("max_seconds", False)
     assert len(result.xs) > 0
 
 

@@ -466,7 +466,7 @@ class MultiChainMCMC:
         thin: SupportsIndex = 1,
         ess: SupportsIndex | None = None,
         max_evaluations: SupportsIndex | None = None,
-        max_time: float | None = None,
+        max_seconds: float | None = None,
         callback: Callable[[Snapshot], object] | None = None,
         callback_every: SupportsIndex | None = None,
         on_error: Literal["raise", "reject"] = "raise",
@@ -481,7 +481,7 @@ class MultiChainMCMC:
         *,
         ess: SupportsIndex | None = None,
         max_evaluations: SupportsIndex | None = None,
-        max_time: float | None = None,
+        max_seconds: float | None = None,
     ) -> MCMCResult: ...
 
 @final
@@ -496,7 +496,7 @@ class SingleChainMCMC(MultiChainMCMC):
         thin: SupportsIndex = 1,
         ess: SupportsIndex | None = None,
         max_evaluations: SupportsIndex | None = None,
-        max_time: float | None = None,
+        max_seconds: float | None = None,
         callback: Callable[[Snapshot], object] | None = None,
         callback_every: SupportsIndex | None = None,
         on_error: Literal["raise", "reject"] = "raise",
@@ -588,7 +588,7 @@ class MCMCResult(SampleEstimator):
     @property
     def stopped_by(
         self,
-    ) -> Literal["num_samples", "ess", "max_evaluations", "max_time", "callback", "error"]: ...
+    ) -> Literal["num_samples", "ess", "max_evaluations", "max_seconds", "callback", "error"]: ...
     @property
     def acceptance_rate(self) -> float: ...
     @property

@@ -20,8 +20,8 @@ use crate::arguments::{callable, flag, optional, real};
 use crate::array::{self, Array, Input, shape_text};
 use crate::error::{invalid, stop_with, to_python};
 
-/// A proposal from `propose(x, rng)`, which returns a candidate and draws from nothing but the NumPy
-/// generator `rng`.
+/// A proposal from `propose(x, rng)`, which returns a candidate and draws from nothing but the
+/// NumPy generator `rng`.
 ///
 /// `log_density(x, y)` is log q(y | x), up to a constant. Leave it out only if the proposal is
 /// symmetric. A DRKernel needs it in every stage but the last.
@@ -95,8 +95,8 @@ impl fmt::Debug for Functions {
     }
 }
 
-/// A kernel from `step(x, log_density, rng)`, which returns one chain's next position. It must leave
-/// exp(log_density) invariant, and draw from nothing but the NumPy generator `rng`.
+/// A kernel from `step(x, log_density, rng)`, which returns one chain's next position. It must
+/// leave exp(log_density) invariant, and draw from nothing but the NumPy generator `rng`.
 ///
 /// `log_density` takes one position, and costs nothing at x or at the position last asked for. In a
 /// GibbsKernel, x is the block; `pass_point=True` adds a fourth argument with all coordinates.

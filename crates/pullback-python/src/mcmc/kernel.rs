@@ -231,9 +231,9 @@ fn with_step<'py, const NO_U_TURN: bool>(
 /// Non-reversible parallel tempering: `kernel` runs on prior x likelihood^beta for a ladder of
 /// betas, and neighbours swap their states. The draws are those at beta = 1.
 ///
-/// The ladder has `temperatures` rungs (12 by default) from 0 to 1, which burn-in spaces so that all
-/// swaps are equally likely; or it is fixed as `betas`. If it begins at 0, the problem needs a prior
-/// or a map, and the result has the evidence.
+/// The ladder has `temperatures` rungs (12 by default) from 0 to 1, which burn-in spaces so that
+/// all swaps are equally likely; or it is fixed as `betas`. If it begins at 0, the problem needs a
+/// prior or a map, and the result has the evidence.
 #[pyclass(name = "ParallelTempering", module = "pullback", extends = PyKernel, frozen)]
 struct PyParallelTempering;
 

@@ -99,8 +99,9 @@ impl PyProblem {
 /// The target exp(log_density) in `dim` variables.
 ///
 /// `log_density` takes one point, or an (n, dim) batch if `vectorized`; so do `gradient` and `qoi`.
-/// It may also be a C function `double f(int dim, double *x)`, from numba's `cfunc` or ctypes, which
-/// runs on all threads without the GIL. With a third argument `double *gradient` it fills that too.
+/// It may also be a C function `double f(int dim, double *x)`, from numba's `cfunc` or ctypes,
+/// which runs on all threads without the GIL. With a third argument `double *gradient` it fills
+/// that too.
 ///
 /// `gradient` is a function, or True if `log_density` returns the pair (value, gradient). Without
 /// it, kernels that need one take differences. `qoi`, the quantity of interest, returns a number or

@@ -112,10 +112,10 @@ impl PyMHProposal {
 
 /// Adaptive Metropolis: x' ~ N(x, scale x C), where C is learnt from the chain.
 ///
-/// C begins as `initial_variance` x `covariance`, by default the identity. It learns during burn-in,
-/// and `scale` is tuned too unless it is given. With `adapt_steps`, C is instead the covariance of
-/// the whole history, refreshed that often until the run ends, and `scale` defaults to 2.38^2 / d.
-/// `pooled=True` makes all chains learn one C together.
+/// C begins as `initial_variance` x `covariance`, by default the identity. It learns during
+/// burn-in, and `scale` is tuned too unless it is given. With `adapt_steps`, C is instead the
+/// covariance of the whole history, refreshed that often until the run ends, and `scale` defaults
+/// to 2.38^2 / d. `pooled=True` makes all chains learn one C together.
 #[pyclass(name = "AMProposal", module = "pullback", extends = PyProposal, frozen)]
 struct PyAMProposal;
 

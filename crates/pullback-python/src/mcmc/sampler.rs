@@ -26,11 +26,11 @@ use crate::pcn::rows;
 /// to tune or no start is given, and else 0.
 ///
 /// The run ends sooner once every coordinate has the effective sample size `ess` and the chains
-/// agree, after `max_evaluations`, after `max_time` seconds, or when `callback` returns True. That
+/// agree, after `max_evaluations`, after `max_seconds`, or when `callback` returns True. That
 /// gets a Snapshot after every `callback_every` steps.
 ///
-/// `on_error="reject"` takes a point where the model raises to have zero density. A `seed` gives the
-/// same draws for any number of `threads`. `verbose` prints progress on stderr.
+/// `on_error="reject"` takes a point where the model raises to have zero density. A `seed` gives
+/// the same draws for any number of `threads`. `verbose` prints progress on stderr.
 #[pyclass(name = "MultiChainMCMC", module = "pullback", subclass, frozen)]
 pub struct PyMultiChainMCMC {
     problem: Py<PyProblem>,
@@ -56,10 +56,10 @@ macro_rules! sampler_methods {
             #[new]
             #[pyo3(
                 signature = (
-                    problem, kernel, num_samples, *, $($chains = $default,)? burn_in = None, thin = 1,
-                    ess = None, max_evaluations = None, max_time = None, callback = None,
-                    callback_every = None, on_error = OnError::Raise, seed = None, threads = None,
-                    verbose = true
+                    problem, kernel, num_samples, *, $($chains = $default,)? burn_in = None,
+                    thin = 1, ess = None, max_evaluations = None, max_seconds = None,
+                    callback = None, callback_every = None, on_error = OnError::Raise, seed = None,
+                    threads = None, verbose = true
                 ),
                 text_signature = $text
             )]
@@ -73,7 +73,7 @@ macro_rules! sampler_methods {
                 #[pyo3(from_py_with = thin)] thin: usize,
                 ess: Option<&Bound<'py, PyAny>>,
                 max_evaluations: Option<&Bound<'py, PyAny>>,
-                max_time: Option<&Bound<'py, PyAny>>,
+                max_seconds: Option<&Bound<'py, PyAny>>,
                 callback: Option<&Bound<'py, PyAny>>,
                 callback_every: Option<&Bound<'py, PyAny>>,
                 #[pyo3(from_py_with = arguments::on_error)] on_error: OnError,
@@ -81,7 +81,7 @@ macro_rules! sampler_methods {
                 #[pyo3(from_py_with = arguments::threads)] threads: Option<usize>,
                 #[pyo3(from_py_with = Bound::is_truthy)] verbose: bool,
             ) -> PyResult<PyClassInitializer<Self>> {
-                let limits = limits(num_samples, ess, max_evaluations, max_time)?;
+                let limits = limits(num_samples, ess, max_evaluations, max_seconds)?;
                 let burn_in = optional("burn_in", burn_in, count)?;
                 let sampler = PyMultiChainMCMC {
                     problem: problem_argument(problem)?,
@@ -107,8 +107,8 @@ sampler_methods!(
     PySingleChainMCMC,
     (),
     "(problem, kernel, num_samples, *, burn_in=None, thin=1, ess=None, max_evaluations=None, \
-    max_time=None, callback=None, callback_every=None, on_error='raise', seed=None, threads=None, \
-    verbose=True)",
+    max_seconds=None, callback=None, callback_every=None, on_error='raise', seed=None, \
+    threads=None, verbose=True)",
     |base: PyClassInitializer<PyMultiChainMCMC>| base.add_subclass(PySingleChainMCMC),
     {}
 );
@@ -117,11 +117,12 @@ sampler_methods!(
     PyMultiChainMCMC,
     (chains = 4),
     "(problem, kernel, num_samples, *, chains=4, burn_in=None, thin=1, ess=None, \
-    max_evaluations=None, max_time=None, callback=None, callback_every=None, on_error='raise', \
-    seed=None, threads=None, verbose=True)",
+    max_evaluations=None, max_seconds=None, callback=None, callback_every=None, \
+    on_error='raise', seed=None, threads=None, verbose=True)",
     std::convert::identity,
     {
-        /// Runs new chains from `x0`: one point, or a row for each chain, in the user's coordinates.
+        /// Runs new chains from `x0`: one point, or a row for each chain, in the user's
+        /// coordinates.
         ///
         /// By default each chain starts at its own draw from the map, or else the prior, or else
         /// N(0, I). An exception reaches you with the draws so far as its `partial_result`.
@@ -137,16 +138,18 @@ sampler_methods!(
 
         /// Continues the last run, even an interrupted one, for `num_samples` more draws of each
         /// chain, or until it meets one of the limits given here. The result holds all its draws.
-        #[pyo3(signature = (num_samples, *, ess = None, max_evaluations = None, max_time = None))]
+        #[pyo3(signature = (
+            num_samples, *, ess = None, max_evaluations = None, max_seconds = None
+        ))]
         fn extend<'py>(
             &self,
             num_samples: &Bound<'py, PyAny>,
             ess: Option<&Bound<'py, PyAny>>,
             max_evaluations: Option<&Bound<'py, PyAny>>,
-            max_time: Option<&Bound<'py, PyAny>>,
+            max_seconds: Option<&Bound<'py, PyAny>>,
         ) -> PyResult<Bound<'py, PyAny>> {
             let ChainOptions { thin, on_error, .. } = self.options;
-            let limits = limits(num_samples, ess, max_evaluations, max_time)?;
+            let limits = limits(num_samples, ess, max_evaluations, max_seconds)?;
             let (state, earlier) = self.last().clone().ok_or_else(|| {
                 PyRuntimeError::new_err("there is no run to extend: call run() first")
             })?;
@@ -264,13 +267,13 @@ fn limits<'py>(
     num_samples: &Bound<'py, PyAny>,
     ess: Option<&Bound<'py, PyAny>>,
     max_evaluations: Option<&Bound<'py, PyAny>>,
-    max_time: Option<&Bound<'py, PyAny>>,
+    max_seconds: Option<&Bound<'py, PyAny>>,
 ) -> PyResult<ChainOptions> {
     let evaluations = optional("max_evaluations", max_evaluations, count)?;
     Ok(ChainOptions {
         ess: optional("ess", ess, count)?,
         max_evaluations: evaluations.map(|most| most as u64),
-        max_time: optional("max_time", max_time, arguments::seconds)?,
+        max_time: optional("max_seconds", max_seconds, arguments::seconds)?,
         ..ChainOptions::new(count("num_samples", num_samples)?)
     })
 }

@@ -97,13 +97,13 @@ pub enum StoppedBy {
 }
 
 impl StoppedBy {
-    /// The name of the option that ended the run, or "error".
+    /// The Python name of the option that ended the run, or "error".
     pub fn name(self) -> &'static str {
         match self {
             Self::NumSamples => "num_samples",
             Self::Ess => "ess",
             Self::MaxEvaluations => "max_evaluations",
-            Self::MaxTime => "max_time",
+            Self::MaxTime => "max_seconds",
             Self::Callback => "callback",
             Self::Error => "error",
         }
