@@ -158,7 +158,8 @@ impl ModeSearch {
     /// The evaluations for climbs, at an effort of 1.
     fn allowance(&self) -> f64 {
         let dim = self.dim as f64;
-        (420.0 * dim).min((45.0 * dim).max(2800.0))
+        // With many variables no number of climbs covers the space, so a few are followed well.
+        if dim <= 24.0 { (420.0 * dim).min(2800.0) } else { (45.0 * dim).max(1800.0) }
     }
 
     /// Wide draws and the known points, with their values; `None` if there is to be no search.

@@ -113,6 +113,10 @@ impl Shares {
         Self { values, log_mass: peak + sum.ln() }
     }
 
+    pub fn effective_size(&self) -> f64 {
+        self.values.iter().map(|share| share * share).sum::<f64>().recip()
+    }
+
     /// Each point's part in the squared Hellinger distance to `other`, ½ (√a − √b)².
     pub fn misfits(&self, other: &Self) -> Vec<f64> {
         self.values

@@ -43,6 +43,12 @@ impl Archive {
         pairs.map(|(likelihood, prior)| beta * likelihood + prior).collect()
     }
 
+    /// The same points, for the likelihood to the power `beta`.
+    pub fn tempered(&self, beta: f64) -> Self {
+        let log_likelihoods = self.log_likelihoods.iter().map(|value| beta * value).collect();
+        Self { log_likelihoods, ..self.clone() }
+    }
+
     pub fn shares(&self, log_densities: &[f64]) -> Shares {
         Shares::new(log_densities, &self.log_coverage)
     }

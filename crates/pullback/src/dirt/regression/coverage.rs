@@ -2,6 +2,7 @@
 
 use super::data::Values;
 use super::{Aim, Archive, Blend};
+use crate::dirt::pool::Shares;
 use crate::tune;
 
 /// With this many effective points for each term, the mass alone is enough to fit by.
@@ -12,7 +13,7 @@ const POINTS_A_TERM: f64 = 5.0;
 ///
 /// It counts as a likelihood of as many points as the weights are worth, over its own dispersion.
 /// The last term is known exactly, but its estimate on the points cancels the noise of the others
-/// when m is near y. So the two are mixed.
+/// when m is near y. So the two are mixed, unless the mixture has put mass where no point sees it.
 pub struct Coverage {
     /// The log of the volume that each point stands for, in units of the loss.
     pub log_volumes: Vec<f64>,
@@ -40,7 +41,9 @@ impl Coverage {
         let capped = || target.values.iter().map(|share| share.min(cap));
         let total: f64 = capped().sum();
         let effective = total * total / capped().map(|share| share * share).sum::<f64>();
-        let dispersion = 8.0 * target.hellinger(&archive.shares(fitted)).powi(2);
+        let seen = archive.shares(fitted);
+        let unseen = log_unseen(&seen, fit.log_mass());
+        let dispersion = 8.0 * target.hellinger(&seen).powi(2) + 2.0 * unseen;
         let plenty = match aim {
             Aim::Density => (effective / (POINTS_A_TERM * fit.term_count() as f64)).min(1.0),
             Aim::Mass => 1.0,
@@ -54,7 +57,7 @@ impl Coverage {
             log_volumes: target.values.iter().zip(&archive.log_coverage).map(log_volume).collect(),
             fade: f64::from(aim == Aim::Density)
                 / (1.0 + plenty * plenty * dispersion * 20.0).sqrt(),
-            exact: (dispersion / (dispersion + 1.0)).powi(2),
+            exact: (dispersion / (dispersion + 1.0)).powi(2).max(20.0 * unseen).min(1.0),
             log_unit: (weight * total).ln() - target.log_mass,
             log_ceiling: (weight * cap).ln() + 1.0,
         }
@@ -88,4 +91,9 @@ impl Coverage {
     pub fn of_weight(&self, log_weight: f64) -> f64 {
         self.exact * (self.log_unit + log_weight).exp()
     }
+}
+
+/// The log of a density's true mass over what the points see of it, beyond the noise of that sum.
+pub fn log_unseen(seen: &Shares, log_mass: f64) -> f64 {
+    (log_mass - seen.log_mass - 1.5 / seen.effective_size().sqrt()).max(0.0).min(700.0)
 }

@@ -1,7 +1,7 @@
 //! The rounds of draw, evaluate and refit.
 
-use super::clusters::cluster;
-use super::mending::{mend, refit_safely};
+use super::mending::{mend, refit_safely, softened};
+use super::tempering::temper;
 use super::{Aim, Archive, Blend, Component, Order};
 use crate::approximate::{Mode, ModeSearch};
 use crate::dirt::pool::{Samples, Shares};
@@ -15,6 +15,8 @@ const MOST_ROUNDS: usize = 100;
 const FRUITLESS_CLIMBS: usize = 2;
 /// The fewest draws in a round.
 const LEAST_ROUND: usize = 250;
+/// Rounds grow with the archive up to this.
+const LARGEST_ROUND: usize = 4000;
 /// The archive grows no further than this, unless more effective draws than that are wanted.
 const MOST_POINTS: f64 = 4e4;
 
@@ -102,59 +104,22 @@ impl Learner {
         Ok(())
     }
 
-    fn sample(
-        &mut self,
-        source: &Blend,
-        count: usize,
-        target: &mut Target,
-        stream: &mut Stream,
-    ) -> Result<()> {
-        let us = source.draw(count, stream)?;
-        let values = target.log_likelihoods(&us)?;
-        self.archive.add(source.clone(), &us, &values)
-    }
-
-    /// Finds the mass where no mode could be fitted, by Gaussians that match the moments of the
-    /// prior times a rising power of the likelihood.
-    fn temper(&mut self, target: &mut Target, stream: &mut Stream) -> Result<()> {
-        let dim = target.dim();
-        for _ in 0..MOST_ROUNDS {
-            let shares = |beta: f64| self.archive.shares(&self.archive.log_targets(beta));
-            let size = |beta: f64| shares(beta).values.iter().map(|s| s * s).sum::<f64>().recip();
-            let enough = (10.0 * dim as f64).max(40.0).min(self.archive.len() as f64 / 4.0);
-            let ladder = std::iter::successors(Some(1.0), |beta| Some(0.8 * beta)).take(3000);
-            let beta = ladder.clone().find(|&beta| size(beta) >= enough).unwrap_or(1e-300);
-            let shares = shares(beta);
-            let like = self.fit.components.first();
-            let Some(one) = cluster(&self.archive.us, &shares.values, like) else { break };
-            self.fit.components = vec![Component { log_weight: shares.log_mass, ..one }];
-            if tune("DEBUG", 0.0) > 0.0 {
-                eprintln!("  temper beta {beta:.2e} evals {}", target.tally().evaluations);
-            }
-            if beta == 1.0 {
-                break;
-            }
-            let source = self.fit.proposal(&[(0.3, 1.5)], 0.0, 0.0);
-            self.sample(&source, (40 * dim).max(200), target, stream)?;
-        }
-        Ok(())
-    }
-
     /// Goes on until more evaluations would cost more than they save on `wanted` effective draws.
     pub fn improve(&mut self, wanted: f64, target: &mut Target, stream: &mut Stream) -> Result<()> {
         let dim = target.dim();
         if self.fit.components.is_empty() {
-            self.temper(target, stream)?;
+            temper(&mut self.fit, &mut self.archive, target, stream)?;
         }
-        if self.fit.components.is_empty() {
-            self.fit.components.push(Component::gaussian(&Mode::standard(dim), Order::Given)?);
-        }
-        let first = self.archive.len();
-        while self.rounds.len() < MOST_ROUNDS {
+        let first = self.rounds.first().map_or(self.archive.len(), |round| round.size);
+        let patience = wanted.max(2.0 * first as f64);
+        while self.rounds.len() < MOST_ROUNDS
+            && !self.has_paid(wanted)
+            && !self.has_stalled(patience)
+        {
             let grown = self.rounds.first().map_or(0, |round| self.archive.len() - round.size);
             let count = (LEAST_ROUND)
                 .max(15 * dim)
-                .max(((grown + 500) as f64 * 0.25) as usize)
+                .max(((grown + 500) / 4).min(LARGEST_ROUND))
                 .max(50 * self.fit.components.len());
             let wider = [(0.4, 1.0), (0.1, 2.5)];
             let source =
@@ -162,9 +127,6 @@ impl Learner {
             let us = source.draw(count, stream)?;
             let values = target.log_likelihoods(&us)?;
             self.learn(source, &us, &values, wanted, target)?;
-            if self.has_paid(wanted) || self.has_stalled(wanted.max(2.0 * first as f64)) {
-                break;
-            }
         }
         Ok(())
     }
@@ -186,7 +148,12 @@ impl Learner {
         let (goal, own) = (Shares::new(targets, &coverage), Shares::new(&fitted, &coverage));
         let guarded = Shares::new(&self.fit.guarded().log_densities(us)?, &coverage);
         let cost = |shares: &Shares| -> f64 {
-            shares.values.iter().zip(&guarded.values).map(|(p, q)| p * p / q.max(1e-300)).sum()
+            shares
+                .values
+                .iter()
+                .zip(&guarded.values)
+                .map(|(p, q)| p * softened(p / q.max(1e-300)))
+                .sum()
         };
         let hellinger = goal.hellinger(&own);
         let excess = (cost(&goal) - cost(&own)).max(2.0 * hellinger * hellinger);
@@ -258,7 +225,7 @@ impl Learner {
     }
 
     /// Whether, beyond `patience` points, tripling them has hardly helped.
-    pub fn has_stalled(&self, patience: f64) -> bool {
+    fn has_stalled(&self, patience: f64) -> bool {
         let size = self.archive.len();
         let best = |most: usize| {
             let rounds = self.rounds.iter().filter(|round| round.size <= most);

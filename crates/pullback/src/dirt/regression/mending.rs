@@ -1,6 +1,7 @@
 //! Changes to a mixture that are kept only if they make it a better proposal.
 
 use super::clusters::patch;
+use super::coverage::log_unseen;
 use super::{Aim, Archive, Blend, refit};
 use crate::dirt::pool::log_add;
 use crate::run::{Monitor, Result};
@@ -12,6 +13,10 @@ const LARGEST_DIM: usize = 24;
 /// A weight above this many times the mean counts by its logarithm, or one point would decide all.
 const LARGE_WEIGHT: f64 = 30.0;
 
+pub fn softened(weight: f64) -> f64 {
+    LARGE_WEIGHT * (weight / LARGE_WEIGHT).asinh()
+}
+
 /// Each point's part in the χ² divergence of the target from the proposal that `fit` gives. With
 /// that divergence at x, an effective draw costs 1 + x evaluations.
 fn shortfalls(fit: &Blend, archive: &Archive) -> Result<Vec<f64>> {
@@ -19,13 +24,12 @@ fn shortfalls(fit: &Blend, archive: &Archive) -> Result<Vec<f64>> {
     let goal = archive.shares(&targets);
     let given = fit.guarded().log_densities(&archive.us)?;
     // Mass that the proposal has where there are no points is wasted, and must count as such.
-    let log_seen = archive.shares(&given).log_mass;
-    let waste = (-log_seen - 0.1).exp().max(1.0);
+    let seen = archive.shares(&given);
+    let (log_seen, waste) = (seen.log_mass, log_unseen(&seen, 0.0).exp());
     let part = |i: usize| {
         let (p, q) = (goal.values[i], (given[i] - archive.log_coverage[i] - log_seen).exp());
         let weight = (targets[i] - goal.log_mass - given[i] + log_seen).min(700.0).exp();
-        let weight = LARGE_WEIGHT * (weight / LARGE_WEIGHT).asinh();
-        (p * (weight * waste - 2.0) + q).max(0.0)
+        (p * (softened(weight) * waste - 2.0) + q).max(0.0)
     };
     Ok((0..archive.len()).map(part).collect())
 }

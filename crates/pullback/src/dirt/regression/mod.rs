@@ -13,6 +13,7 @@ mod learner;
 mod mending;
 mod products;
 mod selection;
+mod tempering;
 
 pub use archive::Archive;
 pub use blend::{Blend, Component, Order};
