@@ -26,13 +26,3 @@ pub use mcmc::{MCMCResult, Stopped};
 pub use model::{Batched, InferenceProblem, Model, OnError, SamplingProblem, WithGradient};
 pub use run::{Error, Monitor, Progress, Result, Silent, with_threads};
 pub use tensor::Basis;
-
-pub(crate) fn tune(name: &str, default: f64) -> f64 {
-    static ALL: std::sync::OnceLock<Vec<(String, f64)>> = std::sync::OnceLock::new();
-    let all = ALL.get_or_init(|| {
-        std::env::vars()
-            .filter_map(|(k, v)| Some((k.strip_prefix("T_")?.to_string(), v.parse().ok()?)))
-            .collect()
-    });
-    all.iter().find(|(k, _)| k == name).map_or(default, |(_, v)| *v)
-}

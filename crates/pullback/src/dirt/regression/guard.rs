@@ -2,7 +2,6 @@
 
 use super::{Archive, Blend};
 use crate::run::Result;
-use crate::tune;
 
 /// The share of the weight that is dealt out equally among the components.
 const EVENNESS: f64 = 0.02;
@@ -25,7 +24,7 @@ impl Blend {
 
     /// The proposal q whose guards minimise ∫ f π²/q on the archive, where f is the mean of 1 and
     /// the factor by which a point adds to the variances of the tail probabilities.
-    /// `caution`, from 1 to 4, multiplies their least shares.
+    /// `caution`, from 1 to 3, multiplies their least shares.
     ///
     /// That is convex in the shares, which take multiplicative steps as in He and Owen (2014),
     /// "Optimal mixture weights in multiple importance sampling".
@@ -71,9 +70,6 @@ impl Blend {
             .iter_mut()
             .zip(1..)
             .for_each(|(guard, k)| guard.0 = share(&extras, k) / (1.0 - share(&extras, 4)));
-        if tune("DEBUG", 0.0) > 0.0 {
-            eprintln!("  guards {guards:.3?} prior {:.3}", share(&extras, 4));
-        }
         Ok(self.proposal(&guards, share(&extras, 4), EVENNESS))
     }
 }

@@ -8,7 +8,6 @@ use crate::dirt::pool::{Samples, Shares};
 use crate::dirt::target::{Extra, Target};
 use crate::map::Subspace;
 use crate::run::{Progress, Result, Stream};
-use crate::tune;
 
 const MOST_ROUNDS: usize = 100;
 /// Climbs from heavy draws end after this many that found nothing.
@@ -27,8 +26,11 @@ pub struct Learner {
     pub search: ModeSearch,
     adopted: Vec<Mode>,
     rounds: Vec<Round>,
-    /// Fruitless climbs, counted from the limit if there is to be no search.
+    may_climb: bool,
+    /// Climbs from heavy draws that found nothing.
     fruitless: usize,
+    /// The rounds to reach, whatever they seem to gain.
+    least_rounds: usize,
     /// The components to try at the next mending.
     patches: usize,
     /// What the last refit did better by.
@@ -54,7 +56,9 @@ impl Learner {
             search: ModeSearch::new(dim)?,
             adopted: Vec::new(),
             rounds: Vec::new(),
-            fruitless: FRUITLESS_CLIMBS,
+            may_climb: false,
+            fruitless: 0,
+            least_rounds: 0,
             patches: 1,
             aim: Aim::Density,
         })
@@ -87,7 +91,7 @@ impl Learner {
             ),
             _ => self.search.explore_landscape(target, known, effort, stream),
         };
-        self.fruitless = if size == 0 { FRUITLESS_CLIMBS } else { 0 };
+        self.may_climb = size > 0;
         self.adopt_modes()?;
         let (found, evaluations) = (self.adopted.len(), target.tally().evaluations);
         target.monitor.report(&Progress::Modes { found, evaluations });
@@ -112,9 +116,9 @@ impl Learner {
         }
         let first = self.rounds.first().map_or(self.archive.len(), |round| round.size);
         let patience = wanted.max(2.0 * first as f64);
+        let is_done = |this: &Self| this.has_paid(wanted) || this.has_stalled(patience);
         while self.rounds.len() < MOST_ROUNDS
-            && !self.has_paid(wanted)
-            && !self.has_stalled(patience)
+            && (self.rounds.len() < self.least_rounds || !is_done(self))
         {
             let grown = self.rounds.first().map_or(0, |round| self.archive.len() - round.size);
             let count = (LEAST_ROUND)
@@ -129,6 +133,12 @@ impl Learner {
             self.learn(source, &us, &values, wanted, target)?;
         }
         Ok(())
+    }
+
+    /// Asks for `rounds` more and another climb, since the fit has proved worse than it seemed.
+    pub fn insist(&mut self, rounds: usize) {
+        self.least_rounds = self.rounds.len() + rounds;
+        self.fruitless = self.fruitless.min(FRUITLESS_CLIMBS - 1);
     }
 
     /// Takes in draws from `source` with their log-likelihoods, and refits.
@@ -161,10 +171,11 @@ impl Learner {
         self.rounds.push(Round { size: self.archive.len(), hellinger, excess });
 
         let is_heavy =
-            |&i: &usize| goal.values[i] > 10.0 * guarded.values[i] && targets[i] > fitted[i] + 6.0;
+            |&i: &usize| goal.values[i] > 10.0 * guarded.values[i] && targets[i] > fitted[i] + 4.0;
         let heavy: Vec<usize> = (0..targets.len()).filter(is_heavy).collect();
         // In many dimensions a climb is dear, and a poor fit makes heavy draws without any new mode.
-        let is_telling = self.rounds.len() > 2 && (self.fit.dim <= 16 || hellinger < 0.3);
+        let is_telling =
+            self.may_climb && self.rounds.len() > 2 && (self.fit.dim <= 16 || hellinger < 0.3);
         if is_telling && !heavy.is_empty() && self.fruitless < FRUITLESS_CLIMBS {
             let dim = self.fit.dim;
             let points: Vec<f64> =
@@ -176,8 +187,7 @@ impl Learner {
             self.adopt_modes()?;
         }
 
-        let clock = std::time::Instant::now();
-        let noise = refit_safely(
+        refit_safely(
             &mut self.fit,
             &self.archive,
             &mut self.aim,
@@ -194,18 +204,6 @@ impl Learner {
         }
         let floor = self.fit.log_mass() - 14.0;
         self.fit.components.retain(|one| one.log_weight > floor);
-        if tune("DEBUG", 0.0) > 0.0 {
-            eprintln!(
-                "  round {} evals {} H {hellinger:.3} excess {excess:.3} -> cost {noise:.3} K {} terms {} mass {:.2} vs {:.2} {:.2?}",
-                self.rounds.len(),
-                target.tally().evaluations,
-                self.fit.components.len(),
-                self.fit.term_count(),
-                self.fit.log_mass(),
-                self.archive.shares(&self.archive.log_targets(1.0)).log_mass,
-                clock.elapsed()
-            );
-        }
         monitor.report(&Progress::Round {
             number: self.rounds.len(),
             components: self.fit.components.len(),

@@ -5,13 +5,19 @@ use super::coverage::log_unseen;
 use super::{Aim, Archive, Blend, refit};
 use crate::dirt::pool::log_add;
 use crate::run::{Monitor, Result};
-use crate::tune;
 
 const MOST_COMPONENTS: usize = 40;
 /// In more dimensions, weights are too uneven to tell where mass is missing.
 const LARGEST_DIM: usize = 24;
 /// A weight above this many times the mean counts by its logarithm, or one point would decide all.
 const LARGE_WEIGHT: f64 = 30.0;
+/// A fit is rough if an effective draw costs more evaluations than this.
+const ROUGH: f64 = 1.3;
+/// A fit to the mass must leave less than this share of what regression wastes, since regression
+/// also learns from the low points and so does better on new draws.
+const HANDICAP: f64 = 0.75;
+/// No component is tried for fewer evaluations than this.
+const LEAST_SAVING: f64 = 60.0;
 
 pub fn softened(weight: f64) -> f64 {
     LARGE_WEIGHT * (weight / LARGE_WEIGHT).asinh()
@@ -56,17 +62,13 @@ pub fn refit_safely(
         return Ok(f64::NAN);
     }
     let (before, after) = (cost(&other, archive)?, cost(fit, archive)?);
-    if after < 1.02 * before && !(is_curious && (after > tune("ROUGH", 1.3) || *aim == Aim::Mass)) {
+    if after < 1.02 * before && !(is_curious && (after > ROUGH || *aim == Aim::Mass)) {
         return Ok(after);
     }
     let other_aim = if *aim == Aim::Mass { Aim::Density } else { Aim::Mass };
     refit(&mut other, archive, other_aim, passes, monitor)?;
     let rival = cost(&other, archive)?;
-    if tune("DEBUG", 0.0) > 0.0 {
-        eprintln!("    refit {before:.3} -> {aim:?} {after:.3} other {rival:.3}");
-    }
-    // Regression is worth a little more than it seems, since it also learns from the low points.
-    let handicap = if *aim == Aim::Mass { 1.0 / tune("RIVAL", 0.75) } else { tune("RIVAL", 0.75) };
+    let handicap = if *aim == Aim::Mass { 1.0 / HANDICAP } else { HANDICAP };
     if rival - 1.0 < handicap * (after - 1.0) {
         (*fit, *aim) = (other, other_aim);
         return Ok(rival);
@@ -96,7 +98,7 @@ pub fn mend(
         let low = (0..archive.len()).filter(|&i| targets[i] > fitted[i] + 0.4);
         let total: f64 = low.clone().map(|i| shortfall[i]).sum();
         let Some(seed) = low.max_by(|&a, &b| shortfall[a].total_cmp(&shortfall[b])) else { break };
-        if total * wanted < tune("WORTH", 60.0) {
+        if total * wanted < LEAST_SAVING {
             break;
         }
         at_stake.get_or_insert(total);
@@ -112,13 +114,7 @@ pub fn mend(
     }
     let Some(at_stake) = at_stake else { return Ok(None) };
     let after = refit_safely(&mut trial, archive, &mut aim, 2, false, monitor)?;
-    if tune("DEBUG", 0.0) > 0.0 {
-        eprintln!(
-            "    patch {before:.4} -> {after:.4} (low {at_stake:.4}) K {}",
-            trial.components.len()
-        );
-    }
-    let pays = before - after > (0.3 * at_stake).min(tune("PATCHGAIN", 0.02) * before);
+    let pays = before - after > (0.3 * at_stake).min(0.02 * before);
     if pays {
         *fit = trial;
     }

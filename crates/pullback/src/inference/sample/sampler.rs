@@ -16,7 +16,6 @@ use crate::run::{
     Error, Monitor, Progress, Purpose, Result, Stream, fill_normal, for_each, seed_or_fresh,
     stream, zeros,
 };
-use crate::tune;
 
 const CHAINS: usize = 4;
 /// No batch is smaller, so that a cluster can take it.
@@ -24,7 +23,7 @@ const LEAST_BATCH: usize = 128;
 /// No batch is larger, so that little is lost to a failure.
 const LARGEST_BATCH: usize = 4096;
 /// How often draws may be given up for a better map.
-const MOST_RESTARTS: usize = 5;
+const MOST_RESTARTS: usize = 8;
 /// Diagnostics of fewer effective draws cannot be trusted, so no run aims lower.
 const LEAST_ESS: usize = 400;
 
@@ -118,13 +117,14 @@ impl<'a> Sampler<'a> {
         loop {
             let (fit, prior) = (&self.learner.fit, self.map.lifted.outer.clone());
             let proposal =
-                fit.best_guarded(&self.learner.archive, (1.0 + restarts as f64).min(4.0))?;
+                fit.best_guarded(&self.learner.archive, (1.0 + 0.5 * restarts as f64).min(3.0))?;
             self.map = MixtureMap::new(prior, self.target.subspace.clone(), fit, proposal);
             match self.draw(restarts < MOST_RESTARTS)? {
                 Next::Stop(stop) => return Ok(Some(stop)),
                 Next::LocalMoves => return Ok(None),
                 Next::BetterMap => restarts += 1,
             }
+            self.learner.insist(restarts.min(3));
             self.candidates = Candidates::default();
             let source = Blend::clone(&self.map.proposal);
             let mut points = self.map.lifted.project(&std::mem::take(&mut self.references));
@@ -228,9 +228,6 @@ impl<'a> Sampler<'a> {
             let ess = least_ess(&chains).max(1.0);
             let (needed, afresh) = (count * self.wanted / ess, self.mended_cost());
             let (is_heavy, left) = (tail_doubt(&weights).is_some(), self.evaluations_left() as f64);
-            if tune("DEBUG", 0.0) > 0.0 {
-                eprintln!("  drawn {count} ess {ess:.0} {weights:.2?} mended {afresh:.0}");
-            }
             // The largest weight w adds 19 w² to the variance of a 5% tail that it falls in.
             let burden = 76.0 * self.wanted * weights.largest_over_mean.powi(2);
             let burdened = 0.5 * (afresh + (afresh * afresh + burden).sqrt());
@@ -239,8 +236,7 @@ impl<'a> Sampler<'a> {
             if may_restart && is_mendable && !is_hopeless && left > 2.0 * afresh {
                 return Ok(Next::BetterMap);
             }
-            let is_poor =
-                is_hopeless || weights.ess < LEAST_EFFICIENCY * count || (is_heavy && !may_restart);
+            let is_poor = is_hopeless || weights.ess < LEAST_EFFICIENCY * count;
             if is_poor && left > (10.0 * self.wanted).max(count) {
                 return Ok(Next::LocalMoves);
             }
