@@ -42,7 +42,7 @@ fn check(
             batched(&f)(points, values)
         };
         let modes = find_modes(&mut counted, dim, (&points, &values), &mut stream).unwrap();
-        assert!(modes.is_sorted_by(|a, b| a.log_mass >= b.log_mass) && modes.len() <= 32);
+        assert!(modes.is_sorted_by(|a, b| a.log_mass >= b.log_mass) && modes.len() <= 128);
         for mode in &modes {
             let precision = MatRef::from_row_major_slice(&mode.precision, dim, dim);
             assert!(precision == precision.transpose() && precision.llt(Side::Lower).is_ok());

@@ -70,6 +70,8 @@ pub struct Bowl {
     pub stationary: bool,
     /// Whether it is nearly level in some direction, as a point on a ridge is.
     pub flat: bool,
+    /// The climbs that have ended here.
+    pub visits: usize,
     /// The top of the quadratic and its height. It is the centre, unless it lies outside the support.
     apex: (Vec<f64>, f64),
     /// Orthonormal, one after another.
@@ -142,7 +144,7 @@ impl Bowl {
             (centre.clone(), value)
         };
         let stationary = top.outcome() == Some(Outcome::Arrived) && trusted;
-        let mut bowl = Self { centre, value, stationary, flat, apex, axes, widths };
+        let mut bowl = Self { centre, value, stationary, flat, visits: 1, apex, axes, widths };
         Ok(if bowl.measure_widths(log_density)? { Fit::Bowl(bowl) } else { Fit::Failed })
     }
 
@@ -154,7 +156,8 @@ impl Bowl {
             top.curvatures.iter().map(|curvature| curvature.sqrt().recip()).collect();
         let (apex, flat) =
             ((centre.clone(), value), widths.iter().any(|&width| width > 0.99 * WIDEST));
-        let mut bowl = Self { centre, value, stationary: true, flat, apex, axes, widths };
+        let mut bowl =
+            Self { centre, value, stationary: true, flat, visits: 1, apex, axes, widths };
         Ok(bowl.measure_widths(log_density)?.then_some(bowl))
     }
 

@@ -1,5 +1,6 @@
 //! Cheap approximations of a target: its modes and their Laplace fits.
 
+pub(crate) mod blob;
 mod laplace;
 mod newton;
 mod search;

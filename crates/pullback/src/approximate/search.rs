@@ -10,7 +10,7 @@ use crate::run::{Error, Result, Stream};
 
 /// Above this, a Hessian's d(d + 1) evaluations are not worth their cost.
 pub const LARGEST_DIM: usize = 600;
-const MOST_MODES: usize = 32;
+const MOST_MODES: usize = 128;
 /// A mode is dropped if its log mass is this far below the heaviest's.
 const NEGLIGIBLE: f64 = 12.0;
 /// New climbs start while a batch would hold fewer points.
@@ -65,8 +65,8 @@ pub struct ModeSearch {
     dim: usize,
     /// Every mode so far, negligible ones too, so that none is fitted twice.
     bowls: Vec<Bowl>,
-    /// The highest value at which a climb ended without a mode.
-    highest_unexplained: f64,
+    /// Where climbs ended without a mode, and the values there.
+    unexplained: Vec<(Vec<f64>, f64)>,
 }
 
 struct Climb {
@@ -80,7 +80,7 @@ impl ModeSearch {
         if dim == 0 {
             return Err(Error::invalid("dim", "must be at least 1"));
         }
-        Ok(Self { dim, bowls: Vec::new(), highest_unexplained: f64::NEG_INFINITY })
+        Ok(Self { dim, bowls: Vec::new(), unexplained: Vec::new() })
     }
 
     /// Searches from the `known` points, which come with their log densities, and from fresh draws
@@ -117,6 +117,7 @@ impl ModeSearch {
             self.scout(&mut |us, out| landscape.log_densities(us, out), known, effort, stream)?;
         let Some((mut points, mut values)) = scouted else { return Ok(()) };
         let mut waiting = starts::rank(dim, &points, &values).into_iter();
+        let mut ends = Vec::new();
         let (mut climbs, mut spent, mut highest) = (Vec::new(), 0.0, f64::NEG_INFINITY);
         loop {
             while spent < effort * self.allowance() * self.breadth() / 3.0
@@ -131,8 +132,10 @@ impl ModeSearch {
             spent += newton::advance(landscape, dim, &mut climbs)? as f64;
             for climb in std::mem::take(&mut climbs) {
                 let log_density: &mut LogDensity = &mut |us, out| landscape.log_densities(us, out);
+                if self.visit(&climb.point, climb.value) {
+                    continue;
+                }
                 match climb.arrived {
-                    _ if self.is_known(&climb.point, climb.value) => {}
                     None => climbs.push(climb),
                     Some(true) if self.is_overshadowed(&climb.point, climb.value - LEVEL) => {}
                     Some(arrived) => {
@@ -141,6 +144,7 @@ impl ModeSearch {
                             highest = highest.max(climb.value);
                             points.extend(&climb.point);
                             values.push(climb.value);
+                            ends.push((climb.point, climb.value));
                         }
                         self.bowls.extend(bowl);
                     }
@@ -148,6 +152,7 @@ impl ModeSearch {
             }
         }
         if self.bowls.iter().any(|bowl| bowl.value + LEVEL > highest) {
+            self.unexplained.append(&mut ends);
             return Ok(());
         }
         let ranked = starts::rank(dim, &points, &values);
@@ -201,7 +206,7 @@ impl ModeSearch {
         Ok(self.kept().iter().any(|&i| i >= before))
     }
 
-    /// The modes so far, heaviest first: at most 32, and none below e⁻¹² of the heaviest.
+    /// The modes so far, heaviest first: at most 128, and none below e⁻¹² of the heaviest.
     ///
     /// There are none if a climb ended well above them all at a place that no Gaussian fits, for
     /// they would then point away from the mass.
@@ -209,8 +214,46 @@ impl ModeSearch {
         self.kept().into_iter().map(|i| self.bowls[i].to_mode()).collect()
     }
 
+    /// Whether it was still finding new modes when it ended, or found more than it keeps.
+    ///
+    /// With f₁ modes that one climb reached and f₂ that two did, about f₁(f₁ − 1)/2(f₂ + 1) are
+    /// missing (Chao 1987, "Estimating the population size for capture-recapture data").
+    pub fn is_incomplete(&self) -> bool {
+        let reached = |times| self.weighty().filter(|bowl| bowl.visits == times).count();
+        let (once, twice) = (reached(1), reached(2));
+        once * once > once + 2 * twice + 2 || self.weighty().count() > MOST_MODES
+    }
+
+    /// The high places where climbs ended, fitted or not, with their values and the highest last.
+    pub(crate) fn tops(&self) -> Vec<(Vec<f64>, f64)> {
+        let fitted = self.bowls.iter().filter(|bowl| bowl.log_mass() >= self.lightest_kept());
+        let mut tops: Vec<_> = fitted.map(|bowl| (bowl.centre.clone(), bowl.value)).collect();
+        tops.extend(self.unexplained.iter().cloned());
+        tops.sort_by(|a, b| a.1.total_cmp(&b.1));
+        tops
+    }
+
+    fn highest_unexplained(&self) -> f64 {
+        self.unexplained.iter().map(|top| top.1).fold(f64::NEG_INFINITY, f64::max)
+    }
+
+    /// The separate modes of some weight. Climbs that stop short, or on a ridge, end in different
+    /// places, which is no sign of many modes.
+    fn weighty(&self) -> impl Iterator<Item = &Bowl> {
+        let floor = self.lightest_kept() + 0.5 * NEGLIGIBLE;
+        self.bowls
+            .iter()
+            .filter(move |bowl| bowl.stationary && !bowl.flat && bowl.log_mass() >= floor)
+    }
+
+    /// Counts a visit, if a climb at this point is sure to end at a known mode.
+    fn visit(&mut self, point: &[f64], value: f64) -> bool {
+        let bowl = self.bowls.iter_mut().find(|bowl| bowl.holds(point, value));
+        bowl.map(|bowl| bowl.visits += 1).is_some()
+    }
+
     fn kept(&self) -> Vec<usize> {
-        if self.bowls.iter().all(|bowl| bowl.value + 1.0 < self.highest_unexplained) {
+        if self.bowls.iter().all(|bowl| bowl.value + 1.0 < self.highest_unexplained()) {
             return Vec::new();
         }
         let (floor, mass) = (self.lightest_kept(), |i: usize| self.bowls[i].log_mass());
@@ -230,13 +273,7 @@ impl ModeSearch {
 
     /// The factor on the allowance. The more modes are known, the more are likely to be missing.
     fn breadth(&self) -> f64 {
-        let floor = self.lightest_kept() + 0.5 * NEGLIGIBLE;
-        // Climbs that stop short end in different places, which is no sign of many modes.
-        let found = self
-            .bowls
-            .iter()
-            .filter(|bowl| bowl.stationary && !bowl.flat && bowl.log_mass() >= floor);
-        (found.count() as f64 / 3.0).powf(1.5).clamp(1.0, 8.0)
+        (self.weighty().count() as f64 / 3.0).powf(1.5).clamp(1.0, 8.0)
     }
 
     fn check(&self, name: &str, (points, values): (&[f64], &[f64])) -> Result<()> {
@@ -324,13 +361,14 @@ impl ModeSearch {
     fn seat_finalists(&self, climbs: &mut [Climb], has_time: bool) -> usize {
         let Some(leader) = climbs.first().map(|climb| climb.climber.value()) else { return 0 };
         let best =
-            self.bowls.iter().map(|bowl| bowl.value).fold(self.highest_unexplained, f64::max);
+            self.bowls.iter().map(|bowl| bowl.value).fold(self.highest_unexplained(), f64::max);
         let mut seated = usize::from(leader > best + LEVEL);
         // Until the leader has its bowl, those behind it cannot be told from it.
         if seated == 1 && climbs[0].climber.promise() < 1.0 || !has_time {
             return seated;
         }
-        for at in seated..climbs.len() {
+        let first_rival = seated;
+        for at in first_rival..climbs.len() {
             let climber = &climbs[at].climber;
             let hope = climber.value() + 2.0 * climber.promise() + 4.0 + 0.5 * self.dim as f64;
             if seated < FINALISTS
@@ -349,7 +387,7 @@ impl ModeSearch {
     /// Hands the climb back if it should go on, and otherwise records where it ended.
     fn review(&mut self, log_density: &mut LogDensity, climb: Climb) -> Result<Option<Climb>> {
         let (top, fits) = (&climb.climber, climb.fits + 1);
-        if self.is_known(top.point(), top.value()) {
+        if self.visit(top.point(), top.value()) {
             return Ok(None);
         }
         let fit = match top.outcome() {
@@ -363,9 +401,12 @@ impl ModeSearch {
         };
         match fit {
             Fit::Unfinished(climber) => return Ok(Some(Climb { climber, fits })),
-            Fit::Bowl(bowl) if self.is_known(&bowl.centre, bowl.value) => {}
-            Fit::Bowl(bowl) => self.bowls.push(bowl),
-            Fit::Failed => self.highest_unexplained = self.highest_unexplained.max(top.value()),
+            Fit::Bowl(bowl) => {
+                if !self.visit(&bowl.centre, bowl.value) {
+                    self.bowls.push(bowl);
+                }
+            }
+            Fit::Failed => self.unexplained.push((top.point().to_vec(), top.value())),
         }
         Ok(None)
     }

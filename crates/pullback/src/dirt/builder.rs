@@ -60,6 +60,7 @@ pub struct Builder<'a> {
     hellinger: f64,
     reports: Vec<LayerReport>,
     modes_found: usize,
+    doubt: Option<String>,
 }
 
 impl<'a> Builder<'a> {
@@ -82,6 +83,7 @@ impl<'a> Builder<'a> {
             hellinger: 0.0,
             reports: Vec::new(),
             modes_found: 0,
+            doubt: None,
         })
     }
 
@@ -115,8 +117,10 @@ impl<'a> Builder<'a> {
         self.unless_capped(outcome, Stop::MaxEvaluations)
     }
 
-    fn unless_capped<T>(&self, outcome: Result<T>, capped: T) -> Result<T> {
-        outcome.or_else(|error| if self.target.reached.is_some() { Ok(capped) } else { Err(error) })
+    fn unless_capped<T>(&mut self, outcome: Result<T>, capped: T) -> Result<T> {
+        outcome.or_else(
+            |error| if self.target.reached.take().is_some() { Ok(capped) } else { Err(error) },
+        )
     }
 
     /// Finds the modes, fits a mixture by regression, and makes layers that imitate it. With them
@@ -126,7 +130,9 @@ impl<'a> Builder<'a> {
         let adaptive = options.betas.is_none();
         let mut learner = Learner::new(dim, &self.samples)?;
         if options.mode_search.unwrap_or(adaptive) {
-            learner.find_modes(2.0, &mut self.target, &mut self.stream)?;
+            let outcome = learner.find_modes(2.0, &mut self.target, &mut self.stream);
+            self.doubt = learner.doubt.take();
+            outcome?;
             self.modes = learner.search.modes();
             self.modes_found = self.modes.len();
         }
@@ -227,11 +233,13 @@ impl<'a> Builder<'a> {
             } else {
                 0.0
             };
-            if gain < 1.0 {
-                self.trains.push(fit.layer);
-                (self.bridge, self.samples, self.hellinger) = (next, fit.samples, fit.hellinger);
-                self.record(LayerKind::Train(ratio), beta, fit.ranks, fit.hellinger);
+            if gain.is_nan() || gain >= 1.0 {
+                let is_met = self.hellinger <= self.tolerance;
+                return Ok(if is_met { Stop::Tolerance } else { Stop::NoProgress });
             }
+            self.trains.push(fit.layer);
+            (self.bridge, self.samples, self.hellinger) = (next, fit.samples, fit.hellinger);
+            self.record(LayerKind::Train(ratio), beta, fit.ranks, fit.hellinger);
             if gain > LEAST_PROGRESS && fit.hellinger > self.tolerance {
                 return Ok(Stop::NoProgress);
             }
@@ -261,6 +269,7 @@ impl<'a> Builder<'a> {
                 self.bridge.beta
             ));
         }
+        warnings.extend(self.doubt);
         let tally = self.target.tally().clone();
         let mut map = self.target.base;
         map.layers.extend(self.trains);

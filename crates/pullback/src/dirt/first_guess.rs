@@ -19,7 +19,7 @@ pub fn first_samples(target: &mut Target, count: usize, stream: &mut Stream) -> 
     };
     while inside(&samples) < ENOUGH_INSIDE && samples.len() < MAX_SEARCH {
         match Samples::draw(target, &[], samples.len(), stream) {
-            Err(_) if target.reached.is_some() => break,
+            Err(_) if target.reached.take().is_some() => break,
             more => samples.extend(&more?),
         }
     }

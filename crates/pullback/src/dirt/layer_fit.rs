@@ -75,7 +75,7 @@ impl Task<'_> {
             let cost = cross.cost(growth);
             let draws = (cost / 10).clamp(MIN_DRAWS, MAX_DRAWS);
             match target.reserve(cost + draws) {
-                Err(_) if best.is_some() => break,
+                Err(_) if best.is_some() && target.reached.take().is_some() => break,
                 outcome => outcome?,
             }
             let mut log_root = |rs: &[f64], values: &mut [f64]| {

@@ -107,9 +107,15 @@ impl<'a> Target<'a> {
         &self.evaluator.tally
     }
 
+    /// The most points that the budget allows in one more batch.
+    pub fn affordable(&self) -> u64 {
+        self.budget.saturating_sub(self.tally().evaluations) / self.evaluator.most_tries()
+    }
+
     /// Fails unless `count` more evaluations fit in the budget, and there is time left.
     pub fn reserve(&mut self, count: usize) -> Result<()> {
-        let needed = self.tally().evaluations.saturating_add(count as u64);
+        let needed =
+            self.tally().evaluations.saturating_add(count as u64 * self.evaluator.most_tries());
         let late = self.deadline.is_some_and(|deadline| Instant::now() > deadline);
         self.reached = late.then_some(Cap::Time);
         if needed > self.budget {
@@ -124,9 +130,9 @@ impl<'a> Target<'a> {
     }
 
     /// The cap that ended `outcome`, if one did. Other errors are passed on.
-    pub fn cap_behind(&self, outcome: Result<()>) -> Result<Option<Cap>> {
+    pub fn cap_behind(&mut self, outcome: Result<()>) -> Result<Option<Cap>> {
         match outcome {
-            Err(_) if self.reached.is_some() => Ok(self.reached),
+            Err(_) if self.reached.is_some() => Ok(self.reached.take()),
             outcome => outcome.map(|()| None),
         }
     }

@@ -118,6 +118,11 @@ impl MCMCResult {
         self
     }
 
+    /// Adds a warning that does not bear on the draws.
+    pub(crate) fn warn(&mut self, warning: &str) {
+        self.report.warnings.push(warning.into());
+    }
+
     pub(crate) fn tally(&self) -> &Tally {
         &self.tally
     }

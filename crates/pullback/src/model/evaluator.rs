@@ -138,6 +138,12 @@ impl<'a> Evaluator<'a> {
         outcome
     }
 
+    /// How often a point may be given to the model: a batch that fails is tried again singly.
+    pub fn most_tries(&self) -> u64 {
+        let is_single = self.model.is_concurrent() || self.model.is_pointwise();
+        if self.on_error == OnError::Reject && !is_single { 2 } else { 1 }
+    }
+
     /// The model.
     pub fn model(&self) -> &'a dyn Model {
         self.model

@@ -110,3 +110,46 @@ fn a_cap_on_layers_is_named_and_taints_the_chain() {
     assert_eq!((report.stop, report.finished, report.layers.len()), (Stop::MaxLayers, false, 3));
     assert!(!chain.converged() && chain.warnings()[0].contains("max_layers"));
 }
+
+/// A narrow mode at each corner of a cube.
+fn corners(x: &[f64]) -> f64 {
+    x.iter()
+        .map(|x| log_normal(&[x.abs()], &[1.0], 0.02) - 2_f64.ln() - log_normal(&[*x], &[0.0], 1.0))
+        .sum()
+}
+
+#[test]
+fn many_modes_are_all_found_or_else_doubted() {
+    let sd = [1.0004_f64.sqrt(); 5];
+    Answer::exact(&[0.0; 5], &sd, 0.0).check(&sampled(corners, &standard(5), 1000));
+    let options = SampleOptions {
+        ess: 400,
+        seed: Some(1),
+        max_evaluations: Some(30_000),
+        ..Default::default()
+    };
+    let result = sample(&corners, standard(9), &options, &Silent).unwrap();
+    assert!(
+        !result.converged() && result.warnings().iter().any(|warning| warning.contains("modes"))
+    );
+}
+
+#[test]
+fn a_plateau_beside_a_smooth_mode_keeps_its_half() {
+    let (half_width, slope) = (0.06, 1000.0);
+    for plateau_share in [0.5_f64, 0.9] {
+        let likelihood = |x: &[f64]| {
+            let skirt = |x: &f64| {
+                -slope * ((x + 1.0).abs() - half_width).max(0.0)
+                    - (2.0 * (half_width + 1.0 / slope)).ln()
+            };
+            let flat = plateau_share.ln() + x.iter().map(skirt).sum::<f64>();
+            let smooth = (1.0 - plateau_share).ln() + log_normal(x, &[1.0; 5], 0.05);
+            flat.max(smooth) - log_normal(x, &[0.0; 5], 1.0)
+        };
+        let mean = 1.0 - 2.0 * plateau_share;
+        let spread = plateau_share * 0.061_f64.powi(2) / 3.0 + (1.0 - plateau_share) * 0.0025;
+        let sd = [(1.0 - mean * mean + spread).sqrt(); 5];
+        Answer::exact(&[mean; 5], &sd, 0.0).check(&sampled(likelihood, &standard(5), 1000));
+    }
+}

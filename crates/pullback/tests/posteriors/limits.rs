@@ -118,3 +118,35 @@ fn the_map_draws_from_the_density_that_it_reports() {
         assert!((mass - share).abs() < Z_LIMIT * error + 2e-4, "{mass} against {share}");
     }
 }
+
+#[test]
+fn batches_that_are_tried_again_stay_within_the_budget() {
+    let model = Batched(|xs: &[f64], values: &mut [f64]| {
+        xs.chunks(2).zip(values).for_each(|(x, value)| *value = banana(x));
+        if xs.chunks(2).any(|x| x[0] > 2.0) { Err("the solver crashed".into()) } else { Ok(()) }
+    });
+    for budget in [64, 3000, 10_000] {
+        let (max_evaluations, on_error) = (Some(budget), pullback::OnError::Reject);
+        let options = SampleOptions { ess: 10_000, max_evaluations, on_error, ..seeded() };
+        let spent = sample(&model, standard(2), &options, &Silent).unwrap().evaluations();
+        assert!((budget - 2..=budget).contains(&spent), "{spent} of {budget}");
+    }
+}
+
+#[test]
+fn a_budget_too_small_to_find_the_support_is_named() {
+    let speck = |x: &[f64]| if x.iter().all(|x| x.abs() < 0.04) { 0.0 } else { f64::NEG_INFINITY };
+    for seed in 0..12 {
+        let options = SampleOptions { max_evaluations: Some(2000), seed: Some(seed), ..seeded() };
+        match sample(&speck, standard(2), &options, &Silent) {
+            Ok(result) => assert!(!result.converged()),
+            Err(error) => {
+                let text = error.to_string();
+                assert!(
+                    text.contains("max_evaluations") || text.contains("density is zero"),
+                    "{text}"
+                );
+            }
+        }
+    }
+}

@@ -43,6 +43,12 @@ impl Archive {
         pairs.map(|(likelihood, prior)| beta * likelihood + prior).collect()
     }
 
+    /// The points at these places.
+    pub fn gather(&self, places: &[usize]) -> Vec<f64> {
+        let dim = self.us.len() / self.len();
+        places.iter().flat_map(|i| &self.us[i * dim..][..dim]).copied().collect()
+    }
+
     /// The same points, for the likelihood to the power `beta`.
     pub fn tempered(&self, beta: f64) -> Self {
         let log_likelihoods = self.log_likelihoods.iter().map(|value| beta * value).collect();

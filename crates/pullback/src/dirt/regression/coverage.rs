@@ -3,7 +3,6 @@
 use super::data::Values;
 use super::{Aim, Archive, Blend};
 use crate::dirt::pool::Shares;
-use crate::tune;
 
 /// With this many effective points for each term, the mass alone is enough to fit by.
 const POINTS_A_TERM: f64 = 5.0;
@@ -95,5 +94,6 @@ impl Coverage {
 
 /// The log of a density's true mass over what the points see of it, beyond the noise of that sum.
 pub fn log_unseen(seen: &Shares, log_mass: f64) -> f64 {
-    (log_mass - seen.log_mass - 1.5 / seen.effective_size().sqrt()).max(0.0).min(700.0)
+    let excess = log_mass - seen.log_mass - 1.5 / seen.effective_size().sqrt();
+    if excess > 0.0 { excess.min(700.0) } else { 0.0 }
 }

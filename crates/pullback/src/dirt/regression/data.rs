@@ -97,13 +97,10 @@ impl Data {
 
         let noise = noise(&kept, &trusts, &targets, &fitted);
         let coverage = Coverage::new(archive, &targets, &fitted, fit, aim, LEAST_NOISE);
-        let gather = |points: &[usize]| -> Vec<f64> {
-            points.iter().flat_map(|i| &archive.us[i * dim..][..dim]).copied().collect()
-        };
 
         // Points are grouped by their main component, so that a block can do without most others.
         let mut log_shares = vec![Vec::new(); fit.components.len()];
-        let us = gather(&kept);
+        let us = archive.gather(&kept);
         for_each(fit.components.iter_mut().zip(&mut log_shares), |(component, log_shares)| {
             *log_shares = vec![f32::MIN; archive.len()];
             for (&i, log_density) in kept.iter().zip(component.log_densities(&us)?) {
@@ -113,7 +110,7 @@ impl Data {
                 log_shares[i] > -2.0 && trusts[i] > 0.2 && targets[i] > fitted[i] - 6.0
             };
             let placed: Vec<usize> = kept.iter().copied().filter(is_placed).collect();
-            let rs = component.whiten(&gather(&placed))?;
+            let rs = component.whiten(&archive.gather(&placed))?;
             component.bend.confine(&rs);
             Ok(())
         })?;
@@ -126,7 +123,7 @@ impl Data {
             let column = |padding: f64, value: &dyn Fn(usize) -> f64| {
                 Values::from_fn(|at| group.get(at).map_or(padding, |&i| value(i)))
             };
-            let (us, mut whitened) = (gather(group), vec![Vec::new(); log_shares.len()]);
+            let (us, mut whitened) = (archive.gather(group), vec![Vec::new(); log_shares.len()]);
             for (k, component) in fit.components.iter().enumerate() {
                 if group.iter().any(|&i| log_shares[k][i] > OUT_OF_PLAY)
                     || main(group[0]) == Some(k)

@@ -29,7 +29,8 @@ impl Blend {
     /// That is convex in the shares, which take multiplicative steps as in He and Owen (2014),
     /// "Optimal mixture weights in multiple importance sampling".
     pub fn best_guarded(&self, archive: &Archive, caution: f64) -> Result<Self> {
-        if self.components.is_empty() {
+        // A fit that has not been tried has no draws in the archive to judge it by.
+        if self.components.is_empty() || self.error == 1.0 {
             return Ok(self.guarded());
         }
         let mut guards = self.guards(caution);

@@ -1,9 +1,9 @@
 //! The rounds of draw, evaluate and refit.
 
-use super::mending::{mend, refit_safely, softened};
+use super::mending::{NEGLIGIBLE, mend, prune, refit_safely, softened};
 use super::tempering::temper;
 use super::{Aim, Archive, Blend, Component, Order};
-use crate::approximate::{Mode, ModeSearch};
+use crate::approximate::{Mode, ModeSearch, blob};
 use crate::dirt::pool::{Samples, Shares};
 use crate::dirt::target::{Extra, Target};
 use crate::map::Subspace;
@@ -12,6 +12,10 @@ use crate::run::{Progress, Result, Stream};
 const MOST_ROUNDS: usize = 100;
 /// Climbs from heavy draws end after this many that found nothing.
 const FRUITLESS_CLIMBS: usize = 2;
+/// Searches of doubling effort that may follow one that seems to have missed modes.
+const FURTHER_SEARCHES: u32 = 3;
+/// The most tops outside the fit that are looked into.
+const MOST_OUTLIERS: usize = 8;
 /// The fewest draws in a round.
 const LEAST_ROUND: usize = 250;
 /// Rounds grow with the archive up to this.
@@ -24,7 +28,11 @@ pub struct Learner {
     pub fit: Blend,
     pub archive: Archive,
     pub search: ModeSearch,
+    /// A reason to think that modes are missing.
+    pub doubt: Option<String>,
     adopted: Vec<Mode>,
+    /// Where climbs ended, until each is known to lie within the fit or has been looked into.
+    tops: Vec<(Vec<f64>, f64)>,
     rounds: Vec<Round>,
     may_climb: bool,
     /// Climbs from heavy draws that found nothing.
@@ -54,7 +62,9 @@ impl Learner {
             fit: Blend::new(dim, Vec::new()),
             archive,
             search: ModeSearch::new(dim)?,
+            doubt: None,
             adopted: Vec::new(),
+            tops: Vec::new(),
             rounds: Vec::new(),
             may_climb: false,
             fruitless: 0,
@@ -82,15 +92,27 @@ impl Learner {
         let size = if target.subspace.is_some() { 0 } else { self.archive.len() };
         let known =
             (&self.archive.us[..size * self.fit.dim], &self.archive.log_targets(1.0)[..size]);
-        let outcome = match target.extra() {
-            Extra::Nothing => self.search.explore(
-                &mut |us, out| target.log_densities(us, out),
-                known,
-                effort,
-                stream,
-            ),
-            _ => self.search.explore_landscape(target, known, effort, stream),
+        let mut explore = |search: &mut ModeSearch, known, effort| match target.extra() {
+            Extra::Nothing => {
+                search.explore(&mut |us, out| target.log_densities(us, out), known, effort, stream)
+            }
+            _ => search.explore_landscape(target, known, effort, stream),
         };
+        let mut outcome = explore(&mut self.search, known, effort);
+        for again in 0..FURTHER_SEARCHES {
+            if outcome.is_ok() && self.search.is_incomplete() {
+                outcome = explore(&mut self.search, (&[], &[]), effort * f64::from(1 << again));
+            }
+        }
+        let cause = if outcome.is_err() {
+            "was cut short"
+        } else {
+            "was still finding new ones when it ended"
+        };
+        self.doubt = (outcome.is_err() || self.search.is_incomplete()).then(|| {
+            format!("the search for modes {cause}, so some may be missing: allow more work, or remove symmetries from the model")
+        });
+        self.tops = self.search.tops();
         self.may_climb = size > 0;
         self.adopt_modes()?;
         let (found, evaluations) = (self.adopted.len(), target.tally().evaluations);
@@ -114,6 +136,7 @@ impl Learner {
         if self.fit.components.is_empty() {
             temper(&mut self.fit, &mut self.archive, target, stream)?;
         }
+        self.cover_tops(target)?;
         let first = self.rounds.first().map_or(self.archive.len(), |round| round.size);
         let patience = wanted.max(2.0 * first as f64);
         let is_done = |this: &Self| this.has_paid(wanted) || this.has_stalled(patience);
@@ -121,7 +144,7 @@ impl Learner {
             && (self.rounds.len() < self.least_rounds || !is_done(self))
         {
             let grown = self.rounds.first().map_or(0, |round| self.archive.len() - round.size);
-            let count = (LEAST_ROUND)
+            let count = LEAST_ROUND
                 .max(15 * dim)
                 .max(((grown + 500) / 4).min(LARGEST_ROUND))
                 .max(50 * self.fit.components.len());
@@ -133,6 +156,40 @@ impl Learner {
             self.learn(source, &us, &values, wanted, target)?;
         }
         Ok(())
+    }
+
+    /// Adds a component for each hill that a climb reached, and that the fit leaves out.
+    fn cover_tops(&mut self, target: &mut Target) -> Result<()> {
+        let (dim, mut looks) = (self.fit.dim as f64, 0);
+        while let Some((point, value)) = self.tops.pop().filter(|_| looks < MOST_OUTLIERS) {
+            // Even if it were as wide as the prior, a hill this low would not matter.
+            let floor = self.fit.log_mass() - NEGLIGIBLE;
+            let mut is_covered = value + dim < floor;
+            for component in &self.fit.components {
+                let fall = component.log_height() - component.log_densities(&point)?[0];
+                is_covered |= fall < 0.5 * dim + 3.0 * dim.sqrt() + 4.0;
+            }
+            if !is_covered {
+                looks += 1;
+                let hill =
+                    blob::measure(&mut |us, out| target.log_densities(us, out), &point, value)?;
+                if hill.log_mass > floor {
+                    self.fit.components.push(Component::gaussian(&hill, Order::StiffLast)?);
+                }
+            }
+        }
+        self.tops.clear();
+        Ok(())
+    }
+
+    /// The share of the mass, as all evaluations so far tell, where `proposal` is so low that the
+    /// weights exceed `weight` times their mean.
+    pub fn mass_beyond(&self, proposal: &Blend, weight: f64) -> Result<f64> {
+        let targets = self.archive.log_targets(1.0);
+        let (goal, given) =
+            (self.archive.shares(&targets), proposal.log_densities(&self.archive.us)?);
+        let is_lost = |&i: &usize| targets[i] - goal.log_mass - given[i] > weight.ln();
+        Ok((0..targets.len()).filter(is_lost).map(|i| goal.values[i]).sum())
     }
 
     /// Asks for `rounds` more and another climb, since the fit has proved worse than it seemed.
@@ -150,67 +207,64 @@ impl Learner {
         wanted: f64,
         target: &mut Target,
     ) -> Result<()> {
-        let (start, monitor) = (self.archive.len(), target.monitor);
-        let coverage = source.log_densities(us)?;
-        self.archive.add(source, us, log_likelihoods)?;
-        let targets = &self.archive.log_targets(1.0)[start..];
-        let fitted = self.fit.log_densities(us)?;
-        let (goal, own) = (Shares::new(targets, &coverage), Shares::new(&fitted, &coverage));
-        let guarded = Shares::new(&self.fit.guarded().log_densities(us)?, &coverage);
-        let cost = |shares: &Shares| -> f64 {
-            shares
-                .values
-                .iter()
-                .zip(&guarded.values)
-                .map(|(p, q)| p * softened(p / q.max(1e-300)))
-                .sum()
-        };
-        let hellinger = goal.hellinger(&own);
-        let excess = (cost(&goal) - cost(&own)).max(2.0 * hellinger * hellinger);
-        self.fit.error = hellinger;
-        self.rounds.push(Round { size: self.archive.len(), hellinger, excess });
-
-        let is_heavy =
-            |&i: &usize| goal.values[i] > 10.0 * guarded.values[i] && targets[i] > fitted[i] + 4.0;
-        let heavy: Vec<usize> = (0..targets.len()).filter(is_heavy).collect();
-        // In many dimensions a climb is dear, and a poor fit makes heavy draws without any new mode.
-        let is_telling =
-            self.may_climb && self.rounds.len() > 2 && (self.fit.dim <= 16 || hellinger < 0.3);
-        if is_telling && !heavy.is_empty() && self.fruitless < FRUITLESS_CLIMBS {
-            let dim = self.fit.dim;
-            let points: Vec<f64> =
-                heavy.iter().flat_map(|i| &us[i * dim..][..dim]).copied().collect();
-            let values: Vec<f64> = heavy.iter().map(|&i| targets[i]).collect();
-            let mut log_density = |us: &[f64], values: &mut [f64]| target.log_densities(us, values);
-            self.fruitless +=
-                usize::from(!self.search.climb_from(&mut log_density, (&points, &values))?);
-            self.adopt_modes()?;
-        }
-
-        refit_safely(
-            &mut self.fit,
-            &self.archive,
-            &mut self.aim,
-            4,
-            self.rounds.len() % 3 == 0,
-            monitor,
-        )?;
+        let heavy = self.judge(source, us, log_likelihoods)?;
+        self.climb_from(&heavy, target)?;
+        let (fit, archive, monitor) = (&mut self.fit, &self.archive, target.monitor);
+        refit_safely(fit, archive, &mut self.aim, 4, self.rounds.len().is_multiple_of(3), monitor)?;
         if self.rounds.len() > 1 {
-            match mend(&mut self.fit, &self.archive, self.aim, self.patches, wanted, monitor)? {
+            match mend(fit, archive, self.aim, self.patches, wanted, monitor)? {
                 Some(true) => self.patches = (2 * self.patches).min(8),
                 Some(false) => self.patches = self.patches % 3 + 1,
                 None => {}
             }
         }
-        let floor = self.fit.log_mass() - 14.0;
-        self.fit.components.retain(|one| one.log_weight > floor);
+        prune(fit, archive)?;
         monitor.report(&Progress::Round {
             number: self.rounds.len(),
             components: self.fit.components.len(),
-            hellinger,
+            hellinger: self.fit.error,
             evaluations: target.tally().evaluations,
         });
         Ok(())
+    }
+
+    /// Archives the draws, records how the fit fares on them, and returns the places in the archive
+    /// of those where it is far too low.
+    fn judge(&mut self, source: Blend, us: &[f64], log_likelihoods: &[f64]) -> Result<Vec<usize>> {
+        let (start, coverage) = (self.archive.len(), source.log_densities(us)?);
+        self.archive.add(source, us, log_likelihoods)?;
+        let targets = &self.archive.log_targets(1.0)[start..];
+        let fitted = self.fit.log_densities(us)?;
+        let (goal, own) = (Shares::new(targets, &coverage), Shares::new(&fitted, &coverage));
+        let guarded = Shares::new(&self.fit.guarded().log_densities(us)?, &coverage).values;
+        let cost = |shares: &[f64]| -> f64 {
+            shares.iter().zip(&guarded).map(|(p, q)| p * softened(p / q.max(1e-300))).sum()
+        };
+        let hellinger = goal.hellinger(&own);
+        let excess = (cost(&goal.values) - cost(&own.values)).max(2.0 * hellinger * hellinger);
+        self.fit.error = hellinger;
+        self.rounds.push(Round { size: self.archive.len(), hellinger, excess });
+        let is_heavy =
+            |&i: &usize| goal.values[i] > 10.0 * guarded[i] && targets[i] > fitted[i] + 4.0;
+        Ok((0..targets.len()).filter(is_heavy).map(|i| start + i).collect())
+    }
+
+    /// Looks for a new mode from these points of the archive.
+    fn climb_from(&mut self, heavy: &[usize], target: &mut Target) -> Result<()> {
+        let dim = self.fit.dim;
+        // In many dimensions a climb is dear, and a poor fit makes heavy draws without any new mode.
+        let is_telling = self.rounds.len() > 2 && (dim <= 16 || self.fit.error < 0.3);
+        if !(self.may_climb && is_telling) || heavy.is_empty() || self.fruitless >= FRUITLESS_CLIMBS
+        {
+            return Ok(());
+        }
+        let targets = self.archive.log_targets(1.0);
+        let values: Vec<f64> = heavy.iter().map(|&i| targets[i]).collect();
+        let mut log_density = |us: &[f64], values: &mut [f64]| target.log_densities(us, values);
+        let found =
+            self.search.climb_from(&mut log_density, (&self.archive.gather(heavy), &values))?;
+        self.fruitless += usize::from(!found);
+        self.adopt_modes()
     }
 
     /// The excess falls about as fast as the points grow, so the total is least when the two costs

@@ -7,6 +7,8 @@ use crate::dirt::pool::log_add;
 use crate::run::{Monitor, Result};
 
 const MOST_COMPONENTS: usize = 40;
+/// A component is negligible if its log weight is this far below that of the whole.
+pub const NEGLIGIBLE: f64 = 14.0;
 /// In more dimensions, weights are too uneven to tell where mass is missing.
 const LARGEST_DIM: usize = 24;
 /// A weight above this many times the mean counts by its logarithm, or one point would decide all.
@@ -119,4 +121,23 @@ pub fn mend(
         *fit = trial;
     }
     Ok(Some(pays))
+}
+
+/// Drops the components of negligible weight. One that still answers for some of the target's mass
+/// gets that mass for its weight instead, or a mode could be lost to one bad step.
+pub fn prune(fit: &mut Blend, archive: &Archive) -> Result<()> {
+    let floor = fit.log_mass() - NEGLIGIBLE;
+    if fit.components.iter().all(|one| one.log_weight > floor) {
+        return Ok(());
+    }
+    let (targets, fitted) = (archive.log_targets(1.0), fit.log_densities(&archive.us)?);
+    for component in fit.components.iter_mut().filter(|one| one.log_weight <= floor) {
+        let mut own = component.log_densities(&archive.us)?;
+        for ((own, target), fitted) in own.iter_mut().zip(&targets).zip(&fitted) {
+            *own = (*own - fitted + target).max(f64::NEG_INFINITY);
+        }
+        component.log_weight = archive.shares(&own).log_mass;
+    }
+    fit.components.retain(|one| one.log_weight > floor);
+    Ok(())
 }

@@ -32,11 +32,16 @@ pub fn run_chains(
 ) -> Result<MCMCResult, Stopped> {
     let (dim, prior) = (map.dim(), &*map.lifted.outer);
     let chains = (limits.ess.unwrap_or(0) / ESS_A_CHAIN).clamp(4, 128);
-    let tally = WeightTally::of(log_weights)?;
-    let (mut starts, mut reach) = (Vec::new(), 0.5);
-    for (reference, &log_weight) in references.chunks_exact(dim).zip(log_weights) {
+    // No one candidate may start them all, or R-hat could not show that they are stuck with it.
+    let mut order: Vec<usize> =
+        (0..log_weights.len()).filter(|&i| log_weights[i].is_finite()).collect();
+    order.sort_by(|&a, &b| log_weights[b].total_cmp(&log_weights[a]));
+    let cap = order.get(chains).or(order.last()).map_or(0.0, |&i| log_weights[i]);
+    let capped: Vec<f64> = order.iter().map(|&i| log_weights[i].min(cap)).collect();
+    let (tally, mut starts, mut reach) = (WeightTally::of(&capped)?, Vec::new(), 1.0);
+    for (&i, &log_weight) in order.iter().zip(&capped) {
         reach += tally.normalise(log_weight) * chains as f64;
-        starts.resize(chains.min(reach as usize), reference.to_vec());
+        starts.resize(chains.min(reach as usize), references[i * dim..][..dim].to_vec());
     }
 
     let steps = limits.num_samples / chains;
@@ -59,7 +64,11 @@ pub fn run_chains(
 }
 
 /// The log evidence and its error, from the chains and the candidates together.
-pub fn evidence(chains: &MCMCResult, map: &MixtureMap, log_weights: &[f64]) -> Result<(f64, f64)> {
+pub fn evidence(
+    chains: &MCMCResult,
+    map: &MixtureMap,
+    log_weights: &[f64],
+) -> Result<Option<(f64, f64)>> {
     let mut at_draws = map.eval_potential(chains.xs())?;
     at_draws
         .iter_mut()

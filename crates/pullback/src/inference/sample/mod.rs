@@ -1,5 +1,6 @@
 //! One call from a likelihood and a prior to exact draws.
 
+mod attempt;
 mod local;
 mod options;
 mod sampler;

@@ -5,17 +5,15 @@ use std::time::Instant;
 
 use rand::RngExt;
 
+use super::attempt::Attempt;
 use super::{SampleOptions, SampleResult, local};
 use crate::approximate::LARGEST_DIM;
 use crate::dirt::{Blend, Cap, Covers, Extra, Learner, MixtureMap, Target, first_samples};
-use crate::estimate::{WeightTally, rhat_limit, tail_doubt};
-use crate::map::{Direction, Map};
-use crate::mcmc::{Candidates, ChainOptions, MCMCResult, Provenance, Stopped, StoppedBy};
+use crate::estimate::{rhat_limit, tail_doubt};
+use crate::map::Map;
+use crate::mcmc::{ChainOptions, MCMCResult, Provenance, Stopped, StoppedBy};
 use crate::model::{Evaluator, Model, Returns};
-use crate::run::{
-    Error, Monitor, Progress, Purpose, Result, Stream, fill_normal, for_each, seed_or_fresh,
-    stream, zeros,
-};
+use crate::run::{Error, Monitor, Progress, Purpose, Result, Stream, seed_or_fresh, stream};
 
 const CHAINS: usize = 4;
 /// No batch is smaller, so that a cluster can take it.
@@ -29,6 +27,8 @@ const LEAST_ESS: usize = 400;
 
 /// With more variables, it pays to look for the few directions that the data inform.
 const MANY_VARIABLES: usize = 80;
+/// Local moves are given up after this many for each effective draw that is wanted.
+const MOST_STEPS_A_DRAW: u64 = 5000;
 /// With fewer effective draws for each independent candidate, local moves do better.
 const LEAST_EFFICIENCY: f64 = 0.03;
 
@@ -41,11 +41,9 @@ pub struct Sampler<'a> {
     seed: u64,
     stream: Stream,
     start: Instant,
-    /// The frozen map, and the draws through it.
-    map: MixtureMap,
-    candidates: Candidates,
-    references: Vec<f64>,
-    log_likelihoods: Vec<f64>,
+    attempt: Attempt,
+    /// The longest attempt that was given up. It is better than nothing if the run is cut short.
+    earlier: Option<Attempt>,
 }
 
 /// What the candidates so far call for.
@@ -67,42 +65,34 @@ impl<'a> Sampler<'a> {
         let evaluator = Evaluator::new(log_likelihood, Returns::LogDensity, options.on_error);
         let mut target = Target::new(evaluator, Covers::Likelihood, prior.clone(), monitor);
         target.budget = options.budget() / 2;
-        let count = (LEAST_BATCH as u64).min(target.budget) as usize;
+        let count = (LEAST_BATCH as u64).min(target.affordable()) as usize;
         let learner = Learner::new(dim, &first_samples(&mut target, count, &mut stream)?)?;
         Ok(Self {
             log_likelihood,
             options,
             wanted: options.ess.max(LEAST_ESS) as f64,
-            map: MixtureMap::new(prior, None, &learner.fit, Blend::prior(dim)),
+            attempt: Attempt::new(MixtureMap::new(prior, None, &learner.fit, Blend::prior(dim))),
+            earlier: None,
             learner,
             target,
             seed,
             stream,
             start,
-            candidates: Candidates::default(),
-            references: Vec::new(),
-            log_likelihoods: Vec::new(),
         })
     }
 
     pub fn run(mut self) -> Result<SampleResult, Stopped<SampleResult>> {
-        let (error, chains) = match self.draw_independently() {
-            Ok(Some(stop)) => (None, Some(self.repeated(stop)?)),
-            Ok(None) => match self.move_locally() {
-                Ok(chains) => (None, Some(chains)),
-                Err(Stopped { error, partial }) => {
-                    let chains =
-                        partial.map(|chains| *chains).filter(|chains| !chains.xs().is_empty());
-                    (Some(error), chains.or_else(|| self.repeated(StoppedBy::Error).ok()))
-                }
-            },
-            Err(error) => (Some(error), self.repeated(StoppedBy::Error).ok()),
+        let outcome = match self.draw_independently() {
+            Ok(Some(stop)) => self.best_attempt(stop).map_err(Stopped::from),
+            Ok(None) => self.move_locally(),
+            Err(error) => Err(error.into()),
         };
-        match (error, chains.map(|chains| self.result(chains))) {
-            (None, Some(result)) => Ok(result),
-            (error, partial) => {
-                let error = error.unwrap_or_else(|| Error::Failed("no draws were made".into()));
-                Err(Stopped { error, partial: partial.map(Box::new) })
+        match outcome {
+            Ok(chains) => Ok(self.result(chains)),
+            Err(Stopped { error, partial }) => {
+                let chains = partial.map(|chains| *chains).filter(|chains| !chains.xs().is_empty());
+                let chains = chains.or_else(|| self.best_attempt(StoppedBy::Error).ok());
+                Err(Stopped { error, partial: chains.map(|chains| Box::new(self.result(chains))) })
             }
         }
     }
@@ -115,23 +105,24 @@ impl<'a> Sampler<'a> {
         })?;
         let mut restarts = 0;
         loop {
-            let (fit, prior) = (&self.learner.fit, self.map.lifted.outer.clone());
+            let (fit, prior) = (&self.learner.fit, self.attempt.map.lifted.outer.clone());
             let proposal =
                 fit.best_guarded(&self.learner.archive, (1.0 + 0.5 * restarts as f64).min(3.0))?;
-            self.map = MixtureMap::new(prior, self.target.subspace.clone(), fit, proposal);
+            let map = MixtureMap::new(prior, self.target.subspace.clone(), fit, proposal);
+            let last = std::mem::replace(&mut self.attempt, Attempt::new(map));
+            self.earlier = self.earlier.take().into_iter().chain([last]).max_by_key(Attempt::len);
             match self.draw(restarts < MOST_RESTARTS)? {
                 Next::Stop(stop) => return Ok(Some(stop)),
                 Next::LocalMoves => return Ok(None),
                 Next::BetterMap => restarts += 1,
             }
             self.learner.insist(restarts.min(3));
-            self.candidates = Candidates::default();
-            let source = Blend::clone(&self.map.proposal);
-            let mut points = self.map.lifted.project(&std::mem::take(&mut self.references));
-            source.forward(&mut points)?;
-            let values = std::mem::take(&mut self.log_likelihoods);
             self.build(|this| {
-                this.learner.learn(source, &points, &values, this.wanted, &mut this.target)
+                let Attempt { map, references, log_likelihoods, .. } = &this.attempt;
+                let mut points = map.lifted.project(references);
+                map.proposal.forward(&mut points)?;
+                let source = Blend::clone(&map.proposal);
+                this.learner.learn(source, &points, log_likelihoods, this.wanted, &mut this.target)
             })?;
         }
     }
@@ -158,27 +149,30 @@ impl<'a> Sampler<'a> {
             seed: Some(self.seed),
             on_error: self.options.on_error,
             ess: Some(self.wanted as usize),
-            max_evaluations: Some(left),
+            // A step that has begun is finished, and its failures are tried again.
+            max_evaluations: Some(left - 2 * LEAST_BATCH as u64),
             max_time: self.options.max_time.map(|time| time.saturating_sub(self.start.elapsed())),
-            ..ChainOptions::new(left as usize)
+            ..ChainOptions::new(left.min(MOST_STEPS_A_DRAW * self.wanted as u64) as usize)
         };
-        let (map, log_weights) = (&self.map, &self.candidates.log_weights);
+        let (map, log_weights) = (&self.attempt.map, &self.attempt.candidates.log_weights);
         let chains = local::run_chains(
             self.log_likelihood,
             map,
-            (&self.references, log_weights),
+            (&self.attempt.references, log_weights),
             limits,
             self.target.monitor,
         );
         match chains {
             Ok(chains) if chains.xs().is_empty() => {
-                let mut repeated = self.repeated(chains.stopped_by())?;
-                repeated = repeated.preceded_by(chains.tally().clone(), None);
-                Ok(repeated)
+                Ok(self.repeated(chains.stopped_by())?.preceded_by(chains.tally().clone(), None))
             }
             Ok(chains) => {
                 let evidence = local::evidence(&chains, map, log_weights)?;
-                Ok(chains.preceded_by(tally, Some(evidence)))
+                let mut chains = chains.preceded_by(tally, evidence);
+                if evidence.is_none() {
+                    chains.warn("the map is too far from the posterior to give the evidence");
+                }
+                Ok(chains)
             }
             Err(Stopped { error, partial }) => Err(Stopped {
                 error,
@@ -219,21 +213,23 @@ impl<'a> Sampler<'a> {
                 Some(Cap::Time) => return Ok(Next::Stop(StoppedBy::MaxTime)),
                 None => {}
             }
-            let count = self.candidates.len() as f64;
-            let Ok(weights) = WeightTally::of(&self.candidates.log_weights)?.summary() else {
+            let count = self.attempt.len() as f64;
+            let Ok(weights) = self.attempt.weights() else {
                 goal *= 2;
                 continue;
             };
             let chains = self.repeated(StoppedBy::Ess)?;
             let ess = least_ess(&chains).max(1.0);
-            let (needed, afresh) = (count * self.wanted / ess, self.mended_cost());
+            let (needed, afresh) =
+                (count * self.wanted / ess, self.wanted * self.attempt.mended_cost());
             let (is_heavy, left) = (tail_doubt(&weights).is_some(), self.evaluations_left() as f64);
             // The largest weight w adds 19 w² to the variance of a 5% tail that it falls in.
             let burden = 76.0 * self.wanted * weights.largest_over_mean.powi(2);
             let burdened = 0.5 * (afresh + (afresh * afresh + burden).sqrt());
             let is_hopeless = self.wanted < LEAST_EFFICIENCY * afresh;
             let is_mendable = is_heavy || burdened.min(needed) - count > 1.3 * afresh;
-            if may_restart && is_mendable && !is_hopeless && left > 2.0 * afresh {
+            let has_time = self.options.max_time.is_none_or(|time| self.start.elapsed() < time / 2);
+            if may_restart && has_time && is_mendable && !is_hopeless && left > 2.0 * afresh {
                 return Ok(Next::BetterMap);
             }
             let is_poor = is_hopeless || weights.ess < LEAST_EFFICIENCY * count;
@@ -243,7 +239,7 @@ impl<'a> Sampler<'a> {
             let done = (ess as usize).min(self.wanted as usize);
             let (total, acceptance_rate) = (self.wanted as usize, None);
             self.target.monitor.report(&Progress::Sampling { done, total, acceptance_rate });
-            let limit = rhat_limit(self.map.dim());
+            let limit = rhat_limit(self.attempt.map.dim());
             // The weights' own effective size speaks for functions other than the coordinates.
             let ess = ess.min(weights.ess / 0.95);
             if ess >= self.wanted && chains.rhat().iter().all(|&rhat| rhat < limit) {
@@ -252,92 +248,83 @@ impl<'a> Sampler<'a> {
             // The estimate is noisy, so the last stretch is taken in shrinking steps.
             let rest = count * (self.wanted / ess - 1.0);
             let step = if rest > 0.0 { (0.7 * rest).min(2.0 * count) } else { 0.1 * count };
-            goal = self.candidates.len() + (step.max(0.01 * count) as usize).max(LEAST_BATCH);
+            goal = self.attempt.len() + (step.max(0.01 * count) as usize).max(LEAST_BATCH);
         }
-    }
-
-    /// The candidates that a run would take if a refit removed the few largest weights.
-    fn mended_cost(&self) -> f64 {
-        let mut log_weights = self.candidates.log_weights.clone();
-        let outliers = (log_weights.len() / 200).max(3);
-        let (_, &mut cap, _) = log_weights.select_nth_unstable_by(outliers, |a, b| b.total_cmp(a));
-        let weights = log_weights.iter().map(|weight| (weight - cap).min(0.0).exp());
-        let (sum, squares) = weights.fold((0.0, 0.0), |(a, b), w| (a + w, b + w * w));
-        1.1 * self.wanted * log_weights.len() as f64 * squares / (sum * sum)
     }
 
     /// Evaluates candidates until there are `goal`.
     fn extend(&mut self, goal: usize) -> Result<()> {
-        while self.candidates.len() < goal {
-            let missing = goal - self.candidates.len();
-            let largest =
-                if self.target.deadline.is_some() { 2 * LEAST_BATCH - 1 } else { LARGEST_BATCH };
-            let left = self.target.budget - self.target.tally().evaluations.min(self.target.budget);
-            let count =
-                (missing / missing.div_ceil(largest)).max(LEAST_BATCH).min(left.max(1) as usize);
-            if self.candidates.len() == 0 {
-                // Without one batch there would be nothing to return.
-                let deadline = self.target.deadline.take();
-                self.add_batch(count)?;
-                self.target.deadline = deadline;
-            } else {
-                self.add_batch(count)?;
-            }
+        let deadline = self.target.deadline;
+        let largest = if deadline.is_some() { 2 * LEAST_BATCH - 1 } else { LARGEST_BATCH };
+        while self.attempt.len() < goal {
+            let missing = goal - self.attempt.len();
+            let count = (missing / missing.div_ceil(largest)).max(LEAST_BATCH);
+            let count = self.target.affordable().clamp(1, count as u64) as usize;
+            // Without one batch there would be nothing to return.
+            self.target.deadline = deadline.filter(|_| self.attempt.len() > 0);
+            self.attempt.add_batch(count, &mut self.target, &mut self.stream)?;
         }
-        Ok(())
-    }
-
-    fn add_batch(&mut self, count: usize) -> Result<()> {
-        let (lifted, dim) = (&self.map.lifted, self.map.dim());
-        let mut references = zeros("ess", &[count, dim])?;
-        fill_normal(&mut self.stream, &mut references);
-        let (mut us, mut log_ratios) = (references.clone(), vec![0.0; count]);
-        for_each(
-            us.chunks_mut(LEAST_BATCH * dim).zip(log_ratios.chunks_mut(LEAST_BATCH)),
-            |(us, ratios)| {
-                ratios.copy_from_slice(&lifted.through_inner(Direction::Forward, us)?);
-                Ok(())
-            },
-        )?;
-        let mut found = self.target.evaluate_with(&us, Extra::Nothing)?;
-        for (at, log_likelihood) in found.log_likelihoods.iter().enumerate() {
-            self.candidates
-                .log_weights
-                .push((log_likelihood - log_ratios[at]).max(f64::NEG_INFINITY));
-            self.candidates.potentials.push(found.prior_potentials[at] - log_likelihood);
-        }
-        self.candidates.xs.append(&mut found.xs);
-        self.log_likelihoods.append(&mut found.log_likelihoods);
-        self.references.append(&mut references);
+        self.target.deadline = deadline;
         Ok(())
     }
 
     fn repeated(&self, stopped_by: StoppedBy) -> Result<MCMCResult> {
-        let (names, tally) = (self.map.names(), self.target.tally().clone());
+        let (names, tally) = (self.attempt.map.names(), self.target.tally().clone());
         let offset = stream(self.seed, Purpose::Acceptance, 0).random();
-        self.candidates.repeated(
-            CHAINS,
-            offset,
-            Provenance { names, tally, seed: self.seed, stopped_by },
-        )
+        let run = Provenance { names, tally, seed: self.seed, stopped_by };
+        self.attempt.candidates.repeated(CHAINS, offset, run)
+    }
+
+    /// The chains of the last attempt, or of an earlier one that has more to show.
+    fn best_attempt(&mut self, stop: StoppedBy) -> Result<MCMCResult> {
+        let size = |attempt: &Attempt| attempt.weights().map_or(0.0, |weights| weights.ess);
+        let is_better =
+            |earlier: &Attempt| stop != StoppedBy::Ess && size(earlier) > size(&self.attempt);
+        if let Some(earlier) = self.earlier.take().filter(is_better) {
+            self.attempt = earlier;
+        }
+        if size(&self.attempt) == 0.0 {
+            let cause = cause(stop);
+            return Err(Error::Failed(format!(
+                "{cause} stopped the run before any draw had positive density"
+            )));
+        }
+        let mut chains = self.repeated(stop)?;
+        // The draws cannot speak of a place that they were unlikely ever to reach.
+        let lost = self
+            .learner
+            .mass_beyond(&self.attempt.map.proposal, self.attempt.len() as f64 / 3.0)?;
+        if stop == StoppedBy::Ess && lost > self.wanted.sqrt().recip() {
+            chains.map_warnings.push(format!(
+                "earlier evaluations put {:.0}% of the mass where the map hardly reaches: run again with a larger ess",
+                100.0 * lost
+            ));
+        }
+        Ok(chains)
     }
 
     fn result(&self, mut chains: MCMCResult) -> SampleResult {
-        let cause = match chains.stopped_by() {
-            StoppedBy::MaxTime => "max_seconds",
-            StoppedBy::Error => "an error",
-            _ => "max_evaluations",
-        };
+        let cause = cause(chains.stopped_by());
         let (ess, wanted) = (least_ess(&chains), self.wanted);
         if ess < wanted {
             chains
                 .map_warnings
                 .push(format!("{cause} stopped the run at {ess:.0} of {wanted} effective draws"));
         }
-        SampleResult { chains, map: self.map.clone() }
+        chains.map_warnings.extend(self.learner.doubt.clone());
+        SampleResult { chains, map: self.attempt.map.clone() }
     }
 }
 
 fn least_ess(chains: &MCMCResult) -> f64 {
     chains.ess().into_iter().fold(f64::INFINITY, f64::min)
+}
+
+fn cause(stop: StoppedBy) -> &'static str {
+    match stop {
+        StoppedBy::MaxTime => "max_seconds",
+        StoppedBy::MaxEvaluations => "max_evaluations",
+        StoppedBy::NumSamples => "the limit on local moves",
+        _ => "an error",
+    }
 }

@@ -1,0 +1,81 @@
+//! A frozen map, and the independent candidates drawn through it.
+
+use crate::dirt::{Extra, MixtureMap, Target};
+use crate::estimate::{WeightSummary, WeightTally};
+use crate::map::{Direction, Map};
+use crate::mcmc::Candidates;
+use crate::run::{Result, Stream, fill_normal, for_each, zeros};
+
+/// Points in one parallel task.
+const TASK_POINTS: usize = 128;
+
+pub struct Attempt {
+    pub map: MixtureMap,
+    pub candidates: Candidates,
+    /// What a refit or local moves would need of them.
+    pub references: Vec<f64>,
+    pub log_likelihoods: Vec<f64>,
+}
+
+impl Attempt {
+    pub fn new(map: MixtureMap) -> Self {
+        Self {
+            map,
+            candidates: Candidates::default(),
+            references: Vec::new(),
+            log_likelihoods: Vec::new(),
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.candidates.len()
+    }
+
+    /// An error if none is positive.
+    pub fn weights(&self) -> Result<WeightSummary> {
+        WeightTally::of(&self.candidates.log_weights)?.summary()
+    }
+
+    pub fn add_batch(
+        &mut self,
+        count: usize,
+        target: &mut Target,
+        stream: &mut Stream,
+    ) -> Result<()> {
+        let (lifted, dim) = (&self.map.lifted, self.map.dim());
+        let mut references = zeros("ess", &[count, dim])?;
+        fill_normal(stream, &mut references);
+        let (mut us, mut log_ratios) = (references.clone(), vec![0.0; count]);
+        let tasks = us.chunks_mut(TASK_POINTS * dim).zip(log_ratios.chunks_mut(TASK_POINTS));
+        for_each(tasks, |(us, ratios)| {
+            ratios.copy_from_slice(&lifted.through_inner(Direction::Forward, us)?);
+            Ok(())
+        })?;
+        let mut found = target.evaluate_with(&us, Extra::Nothing)?;
+        for (at, log_likelihood) in found.log_likelihoods.iter().enumerate() {
+            let log_weight = log_likelihood - log_ratios[at];
+            self.candidates.log_weights.push(if log_weight.is_finite() {
+                log_weight
+            } else {
+                f64::NEG_INFINITY
+            });
+            self.candidates.potentials.push(found.prior_potentials[at] - log_likelihood);
+        }
+        self.candidates.xs.append(&mut found.xs);
+        self.log_likelihoods.append(&mut found.log_likelihoods);
+        self.references.append(&mut references);
+        Ok(())
+    }
+
+    /// The candidates that an effective draw would take if a refit removed the few largest weights.
+    pub fn mended_cost(&self) -> f64 {
+        let mut log_weights = self.candidates.log_weights.clone();
+        log_weights.retain(|weight| weight.is_finite());
+        let outliers = (self.len() / 200).max(3).min(log_weights.len() - 1);
+        let (_, &mut cap, _) = log_weights.select_nth_unstable_by(outliers, |a, b| b.total_cmp(a));
+        let weights = log_weights.iter().map(|weight| (weight - cap).min(0.0).exp());
+        let (sum, squares) = weights.fold((0.0, 0.0), |(a, b), w| (a + w, b + w * w));
+        // Rounding the repeats, and the noise in the least of many estimates, cost a tenth.
+        1.1 * self.len() as f64 * squares / (sum * sum)
+    }
+}
