@@ -75,8 +75,8 @@ impl PyGaussianLikelihood {
             _ => return Err(input.wrong_shape("(d,) or (n, d)")),
         };
         let (points, mut values) = (input.to_vec()?, vec![0.0; count]);
-        if count > 0 {
-            let (point, batch) = (points[..points.len() / count].to_vec(), count);
+        if let Some(dim) = points.len().checked_div(count) {
+            let (point, batch) = (points[..dim].to_vec(), count);
             job::run(py, None, false, |_| match self.model.evaluate(&points, &mut values) {
                 Err(Error::Model { source, .. }) => Err(Error::Model { source, point, batch }),
                 outcome => outcome,

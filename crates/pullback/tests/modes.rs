@@ -1,7 +1,7 @@
 //! The mode search, on posteriors whose modes are known.
 
 use faer::{MatRef, Side};
-use pullback::approximate::{Mode, ModeSearch, find_modes};
+use pullback::approximate::{LogDensity, Mode, ModeSearch, find_modes};
 use pullback::math::normal;
 use pullback::run::{Purpose, fill_normal, stream};
 use pullback::{Error, Map, Result};
@@ -328,7 +328,7 @@ fn gives_up_cheaply_where_there_is_no_smooth_hill() {
 #[test]
 fn climbs_from_given_starts_and_skips_known_modes() {
     let mut search = ModeSearch::new(2).unwrap();
-    let mut climb = |start: [f64; 2], f: &mut dyn FnMut(&[f64], &mut [f64]) -> Result<()>| {
+    let mut climb = |start: [f64; 2], f: &mut LogDensity| {
         search.climb_from(f, (&start, &[narrow_and_wide(&start)]))
     };
     let mut failing = |_: &[f64], _: &mut [f64]| Err(Error::Failed("called".into()));

@@ -2,11 +2,11 @@
 
 use std::sync::LazyLock;
 
-use pulp::Arch;
 use rand::RngExt;
 use sobol::params::JoeKuoD6;
 
 use super::normal::from_signed_tails;
+use crate::math::column::vectorised;
 use crate::run::{Error, Result, Stream};
 
 /// The binary digits that the sequence fixes. Those after them are random.
@@ -90,7 +90,7 @@ impl Sobol {
                 }
                 self.index += 1;
             }
-            Arch::new().dispatch(
+            vectorised(
                 #[inline(always)]
                 || {
                     tile.iter_mut()

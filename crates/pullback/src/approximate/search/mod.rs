@@ -1,0 +1,233 @@
+//! The search for modes: where it starts, and what it has found.
+
+mod by_newton;
+mod race;
+
+use super::laplace::{Bowl, Mode};
+use super::{LogDensity, evaluate, starts};
+use crate::run::{Error, Result, Stream};
+
+/// Above this, a Hessian's d(d + 1) evaluations are not worth their cost.
+pub const LARGEST_DIM: usize = 600;
+const MOST_MODES: usize = 128;
+/// A mode is dropped if its log mass is this far below the heaviest's.
+const NEGLIGIBLE: f64 = 12.0;
+/// New climbs start while a batch would hold fewer points.
+const FULL_BATCH: usize = 128;
+/// The climbs that go on at one time, once the allowance is spent.
+const FINALISTS: usize = 3;
+/// Log densities this close count as level.
+const LEVEL: f64 = 0.01;
+
+/// The modes of `log_density`, heaviest first: one thorough [`ModeSearch::explore`].
+///
+/// ```
+/// use pullback::approximate::find_modes;
+/// use pullback::run::{Purpose, stream};
+///
+/// // Two narrow peaks, at -3 and 3.
+/// let mut log_density = |points: &[f64], values: &mut [f64]| {
+///     for (u, value) in points.iter().zip(values) {
+///         *value = -0.5 * ((u.abs() - 3.0) / 0.01).powi(2);
+///     }
+///     Ok(())
+/// };
+/// let mut stream = stream(1, Purpose::Construction, 0);
+/// let modes = find_modes(&mut log_density, 1, (&[], &[]), &mut stream)?;
+/// assert_eq!(modes.len(), 2);
+/// assert!((modes[0].precision[0] - 1e4).abs() < 1.0);
+/// # Ok::<(), pullback::Error>(())
+/// ```
+pub fn find_modes(
+    log_density: &mut LogDensity,
+    dim: usize,
+    known: (&[f64], &[f64]),
+    stream: &mut Stream,
+) -> Result<Vec<Mode>> {
+    let mut search = ModeSearch::new(dim)?;
+    search.explore(log_density, known, 2.0, stream)?;
+    Ok(search.modes())
+}
+
+/// A search for the modes of a posterior, without gradients, that remembers what it has found.
+///
+/// It works in coordinates where the prior is N(0, I), and every call must be given the same log
+/// density. All climbs share each batch of evaluations, and one that enters a known mode's bowl
+/// ends there. No search can promise every mode: one whose hill no start lands on is missed. A very
+/// thin curved ridge may come back as several modes along it, each lighter than the whole. Above
+/// 600 dimensions it evaluates nothing and finds nothing.
+#[derive(Debug, Clone)]
+pub struct ModeSearch {
+    dim: usize,
+    /// Every mode so far, negligible ones too, so that none is fitted twice.
+    bowls: Vec<Bowl>,
+    /// Where climbs ended without a mode, and the values there.
+    unexplained: Vec<(Vec<f64>, f64)>,
+}
+
+impl ModeSearch {
+    /// A search in `dim` dimensions that has found nothing yet.
+    pub fn new(dim: usize) -> Result<Self> {
+        if dim == 0 {
+            return Err(Error::invalid("dim", "must be at least 1"));
+        }
+        Ok(Self { dim, bowls: Vec::new(), unexplained: Vec::new() })
+    }
+
+    /// Searches from the `known` points, which come with their log densities, and from fresh draws
+    /// twice as wide as the prior.
+    ///
+    /// With an `effort` of 1 it allows about 2200 evaluations in two dimensions and 3500 in eight,
+    /// and more as it finds more modes. Most climbs only confirm what the best has found, so when
+    /// the allowance is spent, only those that may still lead to something new go on.
+    pub fn explore(
+        &mut self,
+        log_density: &mut LogDensity,
+        known: (&[f64], &[f64]),
+        effort: f64,
+        stream: &mut Stream,
+    ) -> Result<()> {
+        let Some((points, values)) = self.scout(log_density, known, effort, stream)? else {
+            return Ok(());
+        };
+        let ranked = starts::rank(self.dim, &points, &values);
+        self.race(log_density, (&points, &values), &ranked, effort * self.allowance())
+    }
+
+    /// The evaluations for climbs, at an effort of 1.
+    fn allowance(&self) -> f64 {
+        let dim = self.dim as f64;
+        // With many variables no number of climbs covers the space, so a few are followed well.
+        if dim <= 24.0 { (420.0 * dim).min(2800.0) } else { (45.0 * dim).max(1800.0) }
+    }
+
+    /// Wide draws and the known points, with their values; `None` if there is to be no search.
+    fn scout(
+        &self,
+        log_density: &mut LogDensity,
+        known: (&[f64], &[f64]),
+        effort: f64,
+        stream: &mut Stream,
+    ) -> Result<Option<(Vec<f64>, Vec<f64>)>> {
+        self.check("known", known)?;
+        if self.dim > LARGEST_DIM {
+            return Ok(None);
+        }
+        let points = starts::wide_draws(self.dim, effort, stream);
+        let values = evaluate(log_density, self.dim, &points)?;
+        Ok(Some(([&points, known.0].concat(), [&values, known.1].concat())))
+    }
+
+    /// Climbs from the most promising of `starts`, which come with their log densities. Those in a
+    /// known mode's bowl cost nothing. Returns whether a new mode is among [`modes`](Self::modes).
+    pub fn climb_from(
+        &mut self,
+        log_density: &mut LogDensity,
+        starts: (&[f64], &[f64]),
+    ) -> Result<bool> {
+        self.check("starts", starts)?;
+        if self.dim > LARGEST_DIM {
+            return Ok(false);
+        }
+        let (points, values) = starts;
+        let wave: Vec<usize> = starts::rank(self.dim, points, values)
+            .into_iter()
+            .filter(|&i| !self.is_known(&points[i * self.dim..][..self.dim], values[i]))
+            .take(FINALISTS)
+            .collect();
+        let before = self.bowls.len();
+        self.race(log_density, starts, &wave, 20.0 * (self.dim + 3) as f64)?;
+        Ok(self.kept().iter().any(|&i| i >= before))
+    }
+
+    /// The modes so far, heaviest first: at most 128, and none below e⁻¹² of the heaviest.
+    ///
+    /// There are none if a climb ended well above them all at a place that no Gaussian fits, for
+    /// they would then point away from the mass.
+    pub fn modes(&self) -> Vec<Mode> {
+        self.kept().into_iter().map(|i| self.bowls[i].to_mode()).collect()
+    }
+
+    /// Whether it was still finding new modes when it ended, or found more than it keeps.
+    ///
+    /// With f₁ modes that one climb reached and f₂ that two did, about f₁(f₁ − 1)/2(f₂ + 1) are
+    /// missing (Chao 1987, "Estimating the population size for capture-recapture data").
+    pub fn is_incomplete(&self) -> bool {
+        let reached = |times| self.weighty().filter(|bowl| bowl.visits == times).count();
+        let (once, twice) = (reached(1), reached(2));
+        once * once > once + 2 * twice + 2 || self.weighty().count() > MOST_MODES
+    }
+
+    /// The high places where climbs ended, fitted or not, with their values and the highest last.
+    pub(crate) fn tops(&self) -> Vec<(Vec<f64>, f64)> {
+        let fitted = self.bowls.iter().filter(|bowl| bowl.log_mass() >= self.lightest_kept());
+        let mut tops: Vec<_> = fitted.map(|bowl| (bowl.centre.clone(), bowl.value)).collect();
+        tops.extend(self.unexplained.iter().cloned());
+        tops.sort_by(|a, b| a.1.total_cmp(&b.1));
+        tops
+    }
+
+    fn highest_unexplained(&self) -> f64 {
+        self.unexplained.iter().map(|top| top.1).fold(f64::NEG_INFINITY, f64::max)
+    }
+
+    /// The separate modes of some weight. Climbs that stop short, or on a ridge, end in different
+    /// places, which is no sign of many modes.
+    fn weighty(&self) -> impl Iterator<Item = &Bowl> {
+        let floor = self.lightest_kept() + 0.5 * NEGLIGIBLE;
+        self.bowls
+            .iter()
+            .filter(move |bowl| bowl.stationary && !bowl.flat && bowl.log_mass() >= floor)
+    }
+
+    /// Counts a visit, if a climb at this point is sure to end at a known mode.
+    fn visit(&mut self, point: &[f64], value: f64) -> bool {
+        let bowl = self.bowls.iter_mut().find(|bowl| bowl.holds(point, value));
+        bowl.map(|bowl| bowl.visits += 1).is_some()
+    }
+
+    fn kept(&self) -> Vec<usize> {
+        if self.bowls.iter().all(|bowl| bowl.value + 1.0 < self.highest_unexplained()) {
+            return Vec::new();
+        }
+        let (floor, mass) = (self.lightest_kept(), |i: usize| self.bowls[i].log_mass());
+        let mut kept: Vec<usize> = (0..self.bowls.len()).filter(|&i| mass(i) >= floor).collect();
+        kept.retain(|&i| {
+            let bowl = &self.bowls[i];
+            bowl.stationary || !self.is_overshadowed(&bowl.centre, bowl.value)
+        });
+        kept.sort_by(|&a, &b| mass(b).total_cmp(&mass(a)));
+        kept.truncate(MOST_MODES);
+        kept
+    }
+
+    fn lightest_kept(&self) -> f64 {
+        self.bowls.iter().map(Bowl::log_mass).fold(f64::NEG_INFINITY, f64::max) - NEGLIGIBLE
+    }
+
+    /// The factor on the allowance. The more modes are known, the more are likely to be missing.
+    fn breadth(&self) -> f64 {
+        (self.weighty().count() as f64 / 3.0).powf(1.5).clamp(1.0, 8.0)
+    }
+
+    fn check(&self, name: &str, (points, values): (&[f64], &[f64])) -> Result<()> {
+        if values.len().checked_mul(self.dim) != Some(points.len()) {
+            let (n, dim, given) = (values.len(), self.dim, points.len());
+            let reason = format!("must hold {n} points of {dim} coordinates, not {given} numbers");
+            return Err(Error::invalid(name, reason));
+        }
+        if points.iter().any(|u| !u.is_finite()) {
+            return Err(Error::invalid(name, "must hold finite points"));
+        }
+        Ok(())
+    }
+
+    fn is_known(&self, point: &[f64], value: f64) -> bool {
+        self.bowls.iter().any(|bowl| bowl.holds(point, value))
+    }
+
+    /// Whether the point is in the bulk of a higher mode. Unless it is stationary, it is no other.
+    fn is_overshadowed(&self, point: &[f64], value: f64) -> bool {
+        self.bowls.iter().any(|bowl| bowl.value > value && bowl.depth(point).is_some())
+    }
+}
