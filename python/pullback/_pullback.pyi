@@ -141,6 +141,47 @@ class Gaussian(Map):
     def covariance(self) -> _Array: ...
     def __getnewargs_ex__(self) -> tuple[tuple[()], dict[str, _Array]]: ...
 
+# Fields
+
+@final
+class KarhunenLoeve(Map):
+    def __new__(
+        cls,
+        kernel: Callable[[_Array, _Array], ArrayLike],
+        points: ArrayLike,
+        *,
+        energy: float | None = None,
+        weights: ArrayLike | None = None,
+    ) -> Self: ...
+    @property
+    def eigenvalues(self) -> _Array: ...
+    @property
+    def modes(self) -> _Array: ...
+    def field(self, coefficients: ArrayLike) -> _Array: ...
+    def coefficient_gradient(self, gradient: ArrayLike) -> _Array: ...
+
+@final
+class LowRankLaplace(Map):
+    def __new__(
+        cls,
+        log_likelihood: _Model,
+        prior: Map,
+        gradient: _Function | bool | None = None,
+        *,
+        x0: ArrayLike | None = None,
+        threshold: float | None = None,
+        max_rank: SupportsIndex | None = None,
+        vectorized: bool = False,
+    ) -> Self: ...
+    @property
+    def mode(self) -> _Array: ...
+    @property
+    def eigenvalues(self) -> _Array: ...
+    @property
+    def eigenvectors(self) -> _Array: ...
+    @property
+    def evaluations(self) -> int: ...
+
 # Building maps
 
 @disjoint_base
@@ -334,6 +375,10 @@ class CrankNicolsonProposal(Proposal):
     ) -> Self: ...
 
 @final
+class InfMALAProposal(Proposal):
+    def __new__(cls, step_size: float | None = None) -> Self: ...
+
+@final
 class IndependenceProposal(Proposal):
     def __new__(cls, law: Map) -> Self: ...
 
@@ -380,6 +425,17 @@ class GMHKernel(TransitionKernel):
         proposal: Proposal,
         num_proposals: SupportsIndex,
         num_accepted: SupportsIndex | None = None,
+    ) -> Self: ...
+
+@final
+class DILIKernel(TransitionKernel):
+    def __new__(
+        cls,
+        step_size: float | None = None,
+        *,
+        subspace: tuple[ArrayLike, ArrayLike] | None = None,
+        threshold: float | None = None,
+        max_rank: SupportsIndex | None = None,
     ) -> Self: ...
 
 @final

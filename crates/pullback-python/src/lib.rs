@@ -14,6 +14,7 @@ mod diagnostics;
 mod dirt;
 mod error;
 mod estimator;
+mod field;
 mod function;
 mod gaussian_likelihood;
 mod importance;
@@ -56,6 +57,8 @@ fn _pullback(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(diagnostics::rhat, module)?)?;
     module.add_function(wrap_pyfunction!(diagnostics::mpsrf, module)?)?;
     module.add_function(wrap_pyfunction!(diagnostics::pareto_k, module)?)?;
+    module.add_class::<field::PyKarhunenLoeve>()?;
+    module.add_class::<field::PyLowRankLaplace>()?;
     law::add_classes(module)?;
     mcmc::add_classes(module)?;
     module.add_class::<prior::PyPrior>()?;

@@ -1,12 +1,14 @@
 //! Exact Bayesian inference for expensive black-box models.
 //!
 //! Each module uses only those listed before it: [`run`], [`math`], [`tensor`], [`map`],
-//! [`distribution`], [`model`], [`approximate`], [`estimate`], [`mcmc`], [`dirt`], [`inference`].
+//! [`distribution`], [`model`], [`approximate`], [`field`], [`estimate`], [`mcmc`], [`dirt`],
+//! [`inference`].
 
 pub mod approximate;
 pub mod dirt;
 pub mod distribution;
 pub mod estimate;
+pub mod field;
 pub mod inference;
 pub mod map;
 pub mod math;

@@ -1,8 +1,9 @@
 //! The library's transition kernels.
 
+use pullback::field::Eigenpairs;
 use pullback::mcmc::{
-    DRKernel, GMHKernel, GibbsKernel, HMCKernel, Hamiltonian, Kernel, MHKernel, NUTSKernel,
-    ParallelTempering,
+    DILIKernel, DRKernel, GMHKernel, GibbsKernel, HMCKernel, Hamiltonian, Kernel, MHKernel,
+    NUTSKernel, ParallelTempering,
 };
 use pyo3::PyClass;
 use pyo3::exceptions::PyTypeError;
@@ -11,8 +12,9 @@ use pyo3::prelude::*;
 use super::call::{Call, NewArguments, call};
 use super::proposal::PyProposal;
 use crate::arguments::{count, each, optional, real};
-use crate::array;
+use crate::array::{self, Input};
 use crate::error::{invalid, to_python, wrong_type};
+use crate::field::truncation;
 
 const DEFAULT_STAGES: usize = 2;
 const DEFAULT_SHRINK: f64 = 0.2;
@@ -23,6 +25,7 @@ pub fn add_classes(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<PyMHKernel>()?;
     module.add_class::<PyDRKernel>()?;
     module.add_class::<PyGMHKernel>()?;
+    module.add_class::<PyDILIKernel>()?;
     module.add_class::<PyGibbsKernel>()?;
     module.add_class::<PyHMCKernel>()?;
     module.add_class::<PyNUTSKernel>()?;
@@ -138,6 +141,54 @@ impl PyGMHKernel {
             kernel,
             call!(proposal.py(); proposal, num_proposals, num_accepted),
         )
+    }
+}
+
+/// Dimension-independent, likelihood-informed MCMC: infinite-dimensional MALA whose steps are
+/// scaled to the posterior in the few directions that the data inform.
+///
+/// During burn-in each chain learns at most `max_rank` (100) directions, in which the data's
+/// precision is over `threshold` (0.1) times the prior's. Or they are fixed as `subspace`, a pair
+/// (eigenvalues, eigenvectors) such as a LowRankLaplace has. If `step_size` is left out, it is tuned.
+#[pyclass(name = "DILIKernel", module = "pullback", extends = PyKernel, frozen)]
+struct PyDILIKernel;
+
+#[pymethods]
+impl PyDILIKernel {
+    #[new]
+    #[pyo3(signature = (step_size = None, *, subspace = None, threshold = None, max_rank = None))]
+    fn new<'py>(
+        py: Python<'py>,
+        step_size: Option<&Bound<'py, PyAny>>,
+        subspace: Option<&Bound<'py, PyAny>>,
+        threshold: Option<&Bound<'py, PyAny>>,
+        max_rank: Option<&Bound<'py, PyAny>>,
+    ) -> PyResult<PyClassInitializer<Self>> {
+        let mut kernel = match optional("subspace", subspace, eigenpairs)? {
+            Some(_) if threshold.or(max_rank).is_some() => {
+                return Err(invalid("threshold and max_rank", "have no use beside a subspace"));
+            }
+            Some(pairs) => DILIKernel::fixed(pairs),
+            None => DILIKernel::truncated(truncation(threshold, max_rank)?),
+        };
+        if let Some(step) = optional("step_size", step_size, real)? {
+            kernel = kernel.and_then(|kernel| kernel.with_step_size(step));
+        }
+        PyKernel::extended(Self, kernel, call!(py; step_size, subspace, threshold, max_rank))
+    }
+}
+
+fn eigenpairs(name: &str, pair: &Bound<'_, PyAny>) -> PyResult<Eigenpairs> {
+    let Ok([values, vectors]) = pair.extract::<[Bound<'_, PyAny>; 2]>() else {
+        return Err(wrong_type(name, "a pair (eigenvalues, eigenvectors)", pair));
+    };
+    let values = array::vector("eigenvalues", &values)?;
+    let vectors = Input::new("eigenvectors", &vectors)?;
+    match *vectors.shape() {
+        [rank, dim] if rank == values.len() => {
+            Eigenpairs::new(dim, &values, &vectors.to_vec()?).map_err(to_python)
+        }
+        _ => Err(vectors.wrong_shape(&format!("({}, d)", values.len()))),
     }
 }
 

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use pullback::distribution::Gaussian;
 use pullback::mcmc::{
-    AMProposal, CrankNicolsonProposal, IndependenceProposal, InverseGammaProposal, MALAProposal,
-    MHProposal, MixtureProposal, Proposal,
+    AMProposal, CrankNicolsonProposal, IndependenceProposal, InfMALAProposal, InverseGammaProposal,
+    MALAProposal, MHProposal, MixtureProposal, Proposal,
 };
 use pyo3::PyClass;
 use pyo3::exceptions::PyTypeError;
@@ -25,6 +25,7 @@ pub fn add_classes(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<PyAMProposal>()?;
     module.add_class::<PyMALAProposal>()?;
     module.add_class::<PyCrankNicolsonProposal>()?;
+    module.add_class::<PyInfMALAProposal>()?;
     module.add_class::<PyIndependenceProposal>()?;
     module.add_class::<PyMixtureProposal>()?;
     module.add_class::<PyInverseGammaProposal>()
@@ -212,6 +213,28 @@ impl PyCrankNicolsonProposal {
             proposal = proposal.map(|proposal| proposal.about(centre));
         }
         PyProposal::extended(Self, proposal, call!(py; beta, dt, gaussian))
+    }
+}
+
+/// Infinite-dimensional MALA: r' = rho r + (1 - rho) grad log L(r) + beta xi, with
+/// rho = (4 - step_size) / (4 + step_size) and rho^2 + beta^2 = 1.
+///
+/// Like pCN it moves about the map of a pullback, or else about the prior. If `step_size` is left
+/// out, each chain tunes it during burn-in.
+#[pyclass(name = "InfMALAProposal", module = "pullback", extends = PyProposal, frozen)]
+struct PyInfMALAProposal;
+
+#[pymethods]
+impl PyInfMALAProposal {
+    #[new]
+    #[pyo3(signature = (step_size = None))]
+    fn new<'py>(
+        py: Python<'py>,
+        step_size: Option<&Bound<'py, PyAny>>,
+    ) -> PyResult<PyClassInitializer<Self>> {
+        let given = optional("step_size", step_size, real)?;
+        let proposal = given.map_or(Ok(InfMALAProposal::tuned()), InfMALAProposal::new);
+        PyProposal::extended(Self, proposal, call!(py; step_size))
     }
 }
 

@@ -15,7 +15,7 @@ pub use affine::Affine;
 pub use batch::{Direction, apply};
 pub(crate) use composition::Composition;
 pub(crate) use layers::{Layer, through_layers};
-pub(crate) use lifted::{Lifted, Subspace};
+pub(crate) use lifted::{Lifted, Subspace, add_ratios};
 pub(crate) use polynomial::{PolynomialLayer, WIDTH};
 pub(crate) use train_layer::TrainLayer;
 pub use transport::{Map, Subset, Transported, check_marginal_size};

@@ -34,6 +34,11 @@ impl<'a> Problem<'a> {
         self.dim
     }
 
+    /// Whether the model supplies its own gradient.
+    pub fn has_gradient(&self) -> bool {
+        self.model.has_gradient()
+    }
+
     /// The variables' names, from the prior or else the map.
     pub fn names(&self) -> Option<&'a [String]> {
         self.prior.and_then(Map::names).or(self.map.and_then(Map::names))

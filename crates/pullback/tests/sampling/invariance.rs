@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use pullback::distribution::{Gaussian, Law, Prior};
+use pullback::field::Eigenpairs;
 use pullback::mcmc::{
-    AMProposal, ChainOptions, CrankNicolsonProposal, CustomKernel, DRKernel, Features, GMHKernel,
-    GibbsKernel, HMCKernel, IndependenceProposal, InverseGammaProposal, Kernel, MALAProposal,
-    MHKernel, MHProposal, MixtureProposal, MultiChainMCMC, NUTSKernel, ParallelTempering, Proposal,
-    Start, TransitionKernel,
+    AMProposal, ChainOptions, CrankNicolsonProposal, CustomKernel, DILIKernel, DRKernel, Features,
+    GMHKernel, GibbsKernel, HMCKernel, IndependenceProposal, InfMALAProposal, InverseGammaProposal,
+    Kernel, MALAProposal, MHKernel, MHProposal, MixtureProposal, MultiChainMCMC, NUTSKernel,
+    ParallelTempering, Proposal, Start, TransitionKernel,
 };
 use pullback::model::Problem;
 use pullback::run::{Stream, fill_normal};
@@ -329,6 +330,29 @@ fn every_kernel_under_tempering() {
         // On a pullback, those that need one will do.
         kernels.retain(|kernel| problem.map().is_none() || kernel.uses_reference());
         kernels.into_iter().map(|kernel| tempered(kernel, problem)).collect()
+    });
+}
+
+/// The subspaces are arbitrary, so the likelihood depends on their complements too.
+#[test]
+fn function_space_kernels_alone_and_nested() {
+    let dili = |values: &[f64], vectors: &[f64]| {
+        let subspace = Eigenpairs::new(vectors.len() / values.len(), values, vectors).unwrap();
+        Kernel::from(DILIKernel::fixed(subspace).unwrap().with_step_size(0.7).unwrap())
+    };
+    let langevin = Arc::new(InfMALAProposal::new(0.5).unwrap());
+    let informed = dili(&[3.0, -0.3], &[0.6, 0.0, 0.8, -0.64, 0.6, 0.48]);
+    let alone = Kernel::from(MHKernel::shared(langevin.clone()));
+    let kernels = vec![
+        alone.clone(),
+        DRKernel::shrinking(langevin.clone(), 3, 0.7).unwrap().into(),
+        GMHKernel::new(langevin, 3, 2).unwrap().into(),
+        informed.clone(),
+        sweep(vec![(&[2, 0], dili(&[2.0], &[0.6, -0.8])), (&[1], alone)]),
+    ];
+    check(STEPS, |_, _| kernels.clone());
+    check(TEMPERED_STEPS, |exact, problem| {
+        Vec::from_iter((exact.power == 0).then(|| tempered(informed.clone(), problem)))
     });
 }
 

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use proptest::prelude::*;
 use pullback::distribution::{Law, Prior};
 use pullback::mcmc::{
-    AMProposal, ChainOptions, CrankNicolsonProposal, DRKernel, GMHKernel, GibbsKernel, HMCKernel,
-    Kernel, MALAProposal, MHKernel, MHProposal, MixtureProposal, MultiChainMCMC, NUTSKernel,
-    ParallelTempering, Start,
+    AMProposal, ChainOptions, CrankNicolsonProposal, DILIKernel, DRKernel, GMHKernel, GibbsKernel,
+    HMCKernel, Kernel, MALAProposal, MHKernel, MHProposal, MixtureProposal, MultiChainMCMC,
+    NUTSKernel, ParallelTempering, Start,
 };
 use pullback::{InferenceProblem, Silent, with_threads};
 
@@ -22,6 +22,7 @@ fn kernels() -> Vec<Kernel> {
         GMHKernel::new(Arc::new(MHProposal::tuned()), 5, 5).unwrap().into(),
         HMCKernel::new(3).unwrap().into(),
         NUTSKernel::new().into(),
+        DILIKernel::new().into(),
     ];
     let blocks = simple.iter().enumerate().map(|(at, kernel)| (vec![at % 2], kernel.clone()));
     let sweep = Kernel::from(GibbsKernel::new(blocks.collect()).unwrap());

@@ -3,6 +3,7 @@
 mod chain_diagnostics;
 mod driver;
 mod estimators;
+mod fields;
 mod invariance;
 mod kernel_states;
 mod monte_carlo;

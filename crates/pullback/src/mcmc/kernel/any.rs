@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    CustomKernel, DRKernel, GMHKernel, GibbsKernel, HMCKernel, MHKernel, NUTSKernel,
+    CustomKernel, DILIKernel, DRKernel, GMHKernel, GibbsKernel, HMCKernel, MHKernel, NUTSKernel,
     ParallelTempering, Plan, Step, TransitionKernel,
 };
 use crate::estimate::WeightSummary;
@@ -116,4 +116,5 @@ kernels! {
     Gibbs: GibbsKernel<Kernel>,
     Tempering: ParallelTempering<Kernel>,
     Custom: CustomKernel,
+    LikelihoodInformed: DILIKernel,
 }

@@ -3,6 +3,7 @@
 mod any;
 mod custom;
 mod delayed_rejection;
+mod dili;
 mod generalised;
 mod gibbs;
 mod hamiltonian;
@@ -13,6 +14,7 @@ mod tempering;
 pub use any::{Kernel, KernelState};
 pub use custom::{CustomKernel, CustomState, LogDensity};
 pub use delayed_rejection::{DRKernel, DRState};
+pub use dili::{DILIKernel, DILIState};
 pub use generalised::{GMHKernel, GMHState};
 pub use gibbs::{GibbsKernel, GibbsState};
 pub use hamiltonian::{HMCKernel, Hamiltonian, HamiltonianState, NUTSKernel};

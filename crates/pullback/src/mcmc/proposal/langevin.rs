@@ -11,7 +11,7 @@ use crate::model::{Problem, Site};
 use crate::run::{Result, Stream, fill_normal, with_scratch};
 
 /// The best acceptance rate in high dimension (Roberts and Rosenthal 1998).
-const BEST_RATE: f64 = 0.574;
+pub(super) const BEST_RATE: f64 = 0.574;
 
 /// x′ = x + τ Σ ∇log π(x) + √(2τ) Σ^½ ξ, with ξ ~ N(0, I) (Roberts and Tweedie 1996).
 ///

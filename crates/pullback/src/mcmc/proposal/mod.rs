@@ -3,6 +3,7 @@
 mod adaptive;
 mod crank_nicolson;
 mod independence;
+mod inf_mala;
 mod inverse_gamma;
 mod langevin;
 mod mixture;
@@ -11,6 +12,7 @@ mod random_walk;
 pub use adaptive::AMProposal;
 pub use crank_nicolson::CrankNicolsonProposal;
 pub use independence::IndependenceProposal;
+pub use inf_mala::InfMALAProposal;
 pub use inverse_gamma::InverseGammaProposal;
 pub use langevin::MALAProposal;
 pub use mixture::MixtureProposal;
@@ -156,7 +158,7 @@ fn check_size(name: &str, map: Option<&impl Map>, dim: usize) -> Result<()> {
     map.map_or(Ok(()), |map| check_count(name, map.dim(), dim))
 }
 
-fn check_count(name: &str, count: usize, dim: usize) -> Result<()> {
+pub(super) fn check_count(name: &str, count: usize, dim: usize) -> Result<()> {
     if count == dim {
         return Ok(());
     }

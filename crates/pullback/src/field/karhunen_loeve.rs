@@ -1,0 +1,169 @@
+//! A Gaussian field as a sum of a few modes.
+
+use faer::Mat;
+
+use super::{Eigenpairs, add_scaled, dot};
+use crate::run::{Error, Result, zeros};
+
+/// The share of the variance to be left out that the factorisation may lose.
+const FACTOR_LOSS: f64 = 0.1;
+/// A share of the variance below this is rounding error.
+const ROUNDING: f64 = 1e-12;
+/// No covariance leaves a point with a variance below minus this share of the largest.
+const INDEFINITE: f64 = 1e-6;
+
+/// The Karhunen–Loève expansion f = Σ xₖ √λₖ φₖ of a centred Gaussian field at n points. The
+/// coefficients xₖ have the prior N(0, I).
+///
+/// The pairs solve Σⱼ wⱼ C(sᵢ, sⱼ) φ(sⱼ) = λ φ(sᵢ), with Σ wᵢ φ(sᵢ)² = 1. They come from a pivoted
+/// Cholesky factor (Harbrecht, Peters and Schneider 2012, Appl. Numer. Math. 62), so m columns of C
+/// are evaluated, at a cost of O(n m²).
+///
+/// ```
+/// use pullback::field::KarhunenLoeve;
+///
+/// let points: Vec<f64> = (0..200).map(|i| f64::from(i) / 200.0).collect();
+/// let kernel = |s: &f64, t: &f64| (-8.0 * (s - t).powi(2)).exp();
+/// let expansion = KarhunenLoeve::new(kernel, &points, None, 0.99)?;
+/// assert_eq!(expansion.field(&vec![1.0; expansion.dim()])?.len(), 200);
+/// # Ok::<(), pullback::Error>(())
+/// ```
+#[derive(Debug, Clone)]
+pub struct KarhunenLoeve {
+    /// λₖ, with √λₖ φₖ for its vector.
+    modes: Eigenpairs,
+}
+
+impl KarhunenLoeve {
+    /// The fewest modes that hold the share `energy` of the variance Σ wᵢ C(sᵢ, sᵢ). The quadrature
+    /// `weights` are 1 / n by default.
+    pub fn new<P>(
+        kernel: impl Fn(&P, &P) -> f64,
+        points: &[P],
+        weights: Option<&[f64]>,
+        energy: f64,
+    ) -> Result<Self> {
+        let variances: Vec<f64> = points.iter().map(|s| kernel(s, s)).collect();
+        let column = |j: usize| Ok(points.iter().map(|s| kernel(s, &points[j])).collect());
+        Self::from_columns(&variances, column, weights, energy)
+    }
+
+    /// The same, from the diagonal of C and a function that returns any of its columns.
+    pub fn from_columns(
+        variances: &[f64],
+        column: impl FnMut(usize) -> Result<Vec<f64>>,
+        weights: Option<&[f64]>,
+        energy: f64,
+    ) -> Result<Self> {
+        let count = variances.len();
+        if count == 0 {
+            return Err(Error::invalid("points", "must hold at least one point"));
+        }
+        if !(energy > 0.0 && energy <= 1.0) {
+            let reason = format!("must be above 0 and at most 1, not {energy}");
+            return Err(Error::invalid("energy", reason));
+        }
+        let weights = weights.map_or(vec![1.0 / count as f64; count], <[f64]>::to_vec);
+        if weights.len() != count || !weights.iter().all(|w| *w > 0.0 && w.is_finite()) {
+            let reason = format!("must hold {count} positive numbers, one for each point");
+            return Err(Error::invalid("weights", reason));
+        }
+        let total = dot(&weights, variances);
+        if !(total > 0.0 && total.is_finite()) || variances.iter().any(|&variance| variance < 0.0) {
+            let reason = "must give variances that are finite, not negative and not all zero";
+            return Err(Error::invalid("kernel", reason));
+        }
+        let loss = total * (FACTOR_LOSS * (1.0 - energy)).max(ROUNDING);
+        let factor = pivoted_cholesky(variances, column, &weights, loss)?;
+
+        let rows: Vec<&[f64]> = factor.chunks_exact(count).collect();
+        let mut gram = Mat::zeros(rows.len(), rows.len());
+        for (i, row) in rows.iter().enumerate() {
+            let weighted: Vec<f64> = row.iter().zip(&weights).map(|(l, w)| l * w).collect();
+            (0..=i).for_each(|j| gram[(i, j)] = dot(&weighted, rows[j]));
+        }
+        let mut modes = Eigenpairs::combining(count, &factor, &gram)?;
+        let mut held = 0.0;
+        let is_short = |value: &&f64| {
+            held += **value;
+            held < energy * total
+        };
+        let needed = 1 + modes.values().iter().take_while(is_short).count();
+        modes.retain(needed, |value| value > 0.0);
+        Ok(Self { modes })
+    }
+
+    /// The number of modes, which is that of coefficients.
+    pub fn dim(&self) -> usize {
+        self.modes.rank()
+    }
+
+    /// The number of points.
+    pub fn point_count(&self) -> usize {
+        self.modes.dim()
+    }
+
+    /// λₖ, from the highest down.
+    pub fn eigenvalues(&self) -> &[f64] {
+        self.modes.values()
+    }
+
+    /// √λₖ φₖ at the points, one mode after another.
+    pub fn modes(&self) -> &[f64] {
+        self.modes.vectors()
+    }
+
+    /// The field at the points, for each set of coefficients.
+    pub fn field(&self, coefficients: &[f64]) -> Result<Vec<f64>> {
+        let sets = split("coefficients", coefficients, self.dim())?;
+        let mut fields = zeros("coefficients", &[sets.len(), self.point_count()])?;
+        for (field, set) in fields.chunks_exact_mut(self.point_count()).zip(sets) {
+            self.modes.pairs().zip(set).for_each(|((_, mode), &x)| add_scaled(field, x, mode));
+        }
+        Ok(fields)
+    }
+
+    /// The gradient in the coefficients, for each gradient in the field's values.
+    pub fn coefficient_gradient(&self, gradient: &[f64]) -> Result<Vec<f64>> {
+        let project = |slopes| self.modes.pairs().map(move |(_, mode)| dot(mode, slopes));
+        Ok(split("gradient", gradient, self.point_count())?.flat_map(project).collect())
+    }
+}
+
+fn split<'v>(name: &str, all: &'v [f64], len: usize) -> Result<std::slice::ChunksExact<'v, f64>> {
+    if all.len().is_multiple_of(len) {
+        return Ok(all.chunks_exact(len));
+    }
+    Err(Error::invalid(name, format!("must hold sets of {len} numbers, not {}", all.len())))
+}
+
+/// The columns of L, one after another, where C − L Lᵀ has a weighted trace of at most `loss`.
+fn pivoted_cholesky(
+    variances: &[f64],
+    mut column: impl FnMut(usize) -> Result<Vec<f64>>,
+    weights: &[f64],
+    loss: f64,
+) -> Result<Vec<f64>> {
+    let (count, mut left, mut factor) = (variances.len(), variances.to_vec(), Vec::new());
+    let floor = -INDEFINITE * variances.iter().copied().fold(0.0, f64::max);
+    while dot(weights, &left) > loss {
+        let share = |at: &usize| weights[*at] * left[*at];
+        let pivot = (0..count).max_by(|a, b| share(a).total_cmp(&share(b))).unwrap_or(0);
+        let mut next = column(pivot)?;
+        if next.len() != count || !next.iter().all(|entry| entry.is_finite()) {
+            return Err(Error::invalid("kernel", "must give a finite number for each pair"));
+        }
+        factor.chunks_exact(count).for_each(|l: &[f64]| add_scaled(&mut next, -l[pivot], l));
+        let deviation = left[pivot].sqrt();
+        for (entry, left) in next.iter_mut().zip(&mut left) {
+            *entry /= deviation;
+            *left -= *entry * *entry;
+        }
+        if left.iter().any(|&variance| variance < floor) {
+            return Err(Error::invalid("kernel", "must be symmetric and positive semidefinite"));
+        }
+        left[pivot] = 0.0;
+        factor.extend(next);
+    }
+    Ok(factor)
+}

@@ -1,0 +1,27 @@
+//! Unknown fields: their priors, and the few directions that data inform.
+//!
+//! The work is done in the prior's reference coordinates, where the prior is N(0, I). There the
+//! generalised eigenproblem H u = λ C⁻¹ u is an ordinary one, and nothing d × d is needed.
+
+mod eigenpairs;
+mod hessian;
+mod karhunen_loeve;
+mod laplace;
+
+pub use eigenpairs::{Eigenpairs, Truncation};
+pub(crate) use hessian::Hessian;
+pub use karhunen_loeve::KarhunenLoeve;
+pub use laplace::LowRankLaplace;
+
+use crate::math::sums::sum_over;
+
+#[inline]
+fn dot(a: &[f64], b: &[f64]) -> f64 {
+    sum_over([a, b], |[a, b]| a * b)
+}
+
+/// Adds `weight` times `term` to `sum`.
+#[inline]
+pub(crate) fn add_scaled(sum: &mut [f64], weight: f64, term: &[f64]) {
+    sum.iter_mut().zip(term).for_each(|(sum, term)| *sum += weight * term);
+}

@@ -1,0 +1,237 @@
+//! Dimension-independent, likelihood-informed MCMC.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::proposer::{Attempts, accepts, feedback};
+use super::{Plan, Step, TransitionKernel};
+use crate::field::{Eigenpairs, Hessian, Truncation};
+use crate::mcmc::proposal::check_count;
+use crate::mcmc::{InfMALAProposal, KernelInfo, KernelReport, Proposal, tuning};
+use crate::model::{Problem, States, Target};
+use crate::run::{Error, Purpose, Result, Stream};
+
+/// When a chain measures its Hessian, in 32nds of burn-in, and that Hessian's weight in the mean.
+/// Those from the way in are forgotten, and the last quarter tunes the step size alone.
+const MEASUREMENTS: [(usize, f64); 9] = [
+    (0, 1.0),
+    (1, 1.0),
+    (2, 1.0),
+    (4, 1.0),
+    (8, 1.0),
+    (12, 1.0 / 2.0),
+    (16, 1.0 / 3.0),
+    (20, 1.0 / 4.0),
+    (24, 1.0 / 5.0),
+];
+
+/// DILI with an operator-weighted Langevin proposal (Cui, Law and Marzouk 2016, J. Comput. Phys.
+/// 304): r′ = r + (1 − ρ) K ∇log π(r) + β K^½ ξ, where K = (I + H)⁻¹.
+///
+/// H is a low-rank Hessian of the negative log-likelihood in reference coordinates, and its range is
+/// the likelihood-informed subspace. Outside it this is [`InfMALAProposal`], which defines ρ and β.
+/// One Metropolis decision covers both parts, so the chain is exact for any H. A step costs one
+/// gradient and O(d k) for k directions.
+///
+/// ```
+/// use pullback::distribution::Gaussian;
+/// use pullback::mcmc::{ChainOptions, DILIKernel, MultiChainMCMC, Start};
+/// use pullback::{InferenceProblem, Silent, WithGradient};
+///
+/// let log_likelihood = WithGradient(|x: &[f64], gradient: &mut [f64]| {
+///     let misfit = 3.0 - x.iter().sum::<f64>();
+///     gradient.fill(misfit);
+///     -0.5 * misfit * misfit
+/// });
+/// let (prior, kernel) = (Gaussian::standard(100)?, DILIKernel::new());
+/// let problem = InferenceProblem::new(&log_likelihood, &prior);
+/// let sampler = MultiChainMCMC::new(&problem, &kernel, 2, ChainOptions::new(100))?;
+/// assert!(sampler.run(&Start::Drawn, &Silent)?.report().parts[0].acceptance_rate > 0.9);
+/// # Ok::<(), pullback::Error>(())
+/// ```
+#[derive(Debug, Clone)]
+pub struct DILIKernel {
+    proposal: InfMALAProposal,
+    fixed: Option<Arc<Eigenpairs>>,
+    truncation: Truncation,
+}
+
+/// What a [`DILIKernel`] carries from one step to the next.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct DILIState {
+    chains: Vec<Chain>,
+    candidates: States,
+    attempts: Attempts,
+    burn_in: usize,
+    /// The steps of burn-in so far.
+    steps: usize,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+struct Chain {
+    stream: Stream,
+    tuning: Vec<f64>,
+    /// How many of the measurements have been made.
+    measured: usize,
+    /// The mean Hessian. It keeps negative curvature, which may cancel positive curvature to come.
+    mean: Eigenpairs,
+    /// Its positive part.
+    informed: Eigenpairs,
+}
+
+impl Default for DILIKernel {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl DILIKernel {
+    /// The kernel for which each chain learns H during burn-in, as a mean over its own states.
+    pub fn new() -> Self {
+        Self { proposal: InfMALAProposal::tuned(), fixed: None, truncation: Truncation::default() }
+    }
+
+    /// The same, keeping the eigenpairs that `truncation` says.
+    pub fn truncated(truncation: Truncation) -> Result<Self> {
+        Ok(Self { truncation: truncation.check()?, ..Self::new() })
+    }
+
+    /// The kernel with a fixed H, such as that of a [`LowRankLaplace`](crate::field::LowRankLaplace).
+    pub fn fixed(subspace: Eigenpairs) -> Result<Self> {
+        if let Some(value) = subspace.values().iter().find(|&&value| value <= -1.0) {
+            return Err(Error::invalid("eigenvalues", format!("must be above -1, not {value}")));
+        }
+        Ok(Self { fixed: Some(Arc::new(subspace)), ..Self::new() })
+    }
+
+    /// The same kernel with the fixed step size h, which burn-in would otherwise tune.
+    pub fn with_step_size(self, step_size: f64) -> Result<Self> {
+        Ok(Self { proposal: InfMALAProposal::new(step_size)?, ..self })
+    }
+
+    /// Makes the measurement that is due, if any.
+    fn learn(&self, state: &mut DILIState, chains: &States, target: &mut Target) -> Result<()> {
+        let is_due =
+            |(at, _): &&(usize, f64)| state.burn_in.saturating_mul(*at) / 32 <= state.steps;
+        for (index, chain) in state.chains.iter_mut().enumerate() {
+            let Some(&(_, weight)) = MEASUREMENTS.get(chain.measured).filter(is_due) else {
+                continue;
+            };
+            let (truncation, stream) = (self.truncation, &mut chain.stream);
+            let local = Hessian::at(target, chains, index).eigenpairs(truncation, stream)?;
+            chain.mean = if weight == 1.0 {
+                local
+            } else {
+                Eigenpairs::leading(chains.dim(), truncation, stream, |v, image| {
+                    image.fill(0.0);
+                    chain.mean.add_action(image, 1.0 - weight, v);
+                    local.add_action(image, weight, v);
+                    Ok(())
+                })?
+            };
+            chain.informed.clone_from(&chain.mean);
+            chain.informed.retain(usize::MAX, |value| value > 0.0);
+            chain.measured += 1;
+            if !chain.tuning.is_empty() {
+                let step = tuning::step(&chain.tuning);
+                tuning::restart(&mut chain.tuning, step, 1.0);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl TransitionKernel for DILIKernel {
+    type State = DILIState;
+
+    fn check(&self, _: &Problem, dim: usize) -> Result<()> {
+        self.fixed.as_ref().map_or(Ok(()), |subspace| check_count("subspace", subspace.dim(), dim))
+    }
+
+    fn begin(&self, plan: &Plan) -> Result<DILIState> {
+        let chain = |stream| Chain {
+            stream,
+            tuning: self.proposal.initial_tuning(plan.dim),
+            measured: 0,
+            mean: Eigenpairs::none(plan.dim),
+            informed: Eigenpairs::none(plan.dim),
+        };
+        Ok(DILIState {
+            chains: plan.streams(Purpose::Proposal).into_iter().map(chain).collect(),
+            candidates: States::new(plan.dim),
+            attempts: Attempts::default(),
+            burn_in: plan.burn_in,
+            steps: 0,
+        })
+    }
+
+    fn step(
+        &self,
+        state: &mut DILIState,
+        chains: &mut States,
+        target: &mut Target,
+        step: Step,
+        accepted: &mut [bool],
+    ) -> Result<()> {
+        if step.adapt && self.fixed.is_none() {
+            self.learn(state, chains, target)?;
+        }
+        let room = state.candidates.reset(chains.len())?.chunks_exact_mut(chains.dim());
+        for (index, (chain, candidate)) in state.chains.iter_mut().zip(room).enumerate() {
+            let (informed, from) =
+                (self.fixed.as_deref().unwrap_or(&chain.informed), chains.site(index));
+            self.proposal.propose_within(
+                informed,
+                &chain.tuning,
+                from,
+                candidate,
+                &mut chain.stream,
+            );
+        }
+        target.evaluate(&mut state.candidates)?;
+        for (index, (chain, accepted)) in state.chains.iter_mut().zip(accepted).enumerate() {
+            let informed = self.fixed.as_deref().unwrap_or(&chain.informed);
+            let (from, to) = (chains.site(index), state.candidates.site(index));
+            let log_ratio = to.densities().log_likelihood - from.densities().log_likelihood
+                + self.proposal.correct_within(informed, &chain.tuning, from, to);
+            *accepted = accepts(log_ratio, &mut chain.stream);
+            if *accepted {
+                chains.replace(index, &state.candidates, index);
+            }
+            state.attempts.count(step, *accepted);
+            if step.adapt {
+                self.proposal.adapt(&mut chain.tuning, chains.position(index), feedback(log_ratio));
+            }
+        }
+        state.steps += usize::from(step.adapt);
+        Ok(())
+    }
+
+    fn uses_reference(&self) -> bool {
+        true
+    }
+
+    fn uses_gradient(&self) -> bool {
+        true
+    }
+
+    fn needs_tuning(&self, dim: usize) -> bool {
+        self.fixed.is_none() || self.proposal.needs_tuning(dim)
+    }
+
+    fn report(&self, state: &DILIState, report: &mut KernelReport) {
+        let chains = || state.chains.iter();
+        let ranks = chains().map(|chain| self.fixed.as_deref().unwrap_or(&chain.informed).rank());
+        report.parts.push(KernelInfo {
+            name: format!("DILI of rank {}", ranks.max().unwrap_or(0)),
+            acceptance_rate: state.attempts.rate(),
+            step_sizes: chains().filter_map(|own| self.proposal.step_size(&own.tuning)).collect(),
+            divergences: 0,
+        });
+        if self.fixed.is_none() && state.burn_in == 0 {
+            report.warnings.push("DILI learnt no subspace: give a burn_in or a subspace".into());
+        }
+        report.warnings.extend(chains().find_map(|chain| self.truncation.warning(&chain.mean)));
+    }
+}
