@@ -64,6 +64,15 @@ def test_an_adapted_subspace_makes_a_linear_problem_independent(count):
     assert np.allclose(result.kernels[0].step_sizes, 4, rtol=0.01)
 
 
+def test_a_subspace_is_learnt_in_a_block_and_at_each_temperature():
+    linear = Linear(np.diag([5, 5, 1.5]), [0, 0, 3])
+    sweep = pb.GibbsKernel([([2, 0], pb.DILIKernel()), ([1], pb.DILIKernel())])
+    for kernel in [sweep, pb.ParallelTempering(sweep, betas=[0.3, 1])]:
+        result = run(linear.problem, kernel, 500, burn_in=200)
+        assert_moments(result, linear.mean, linear.variance)
+        assert all(part.acceptance_rate > 0.99 for part in result.kernels)
+
+
 def skewed(xs):
     return -2 * (xs[..., 0] * xs[..., 1] - 1) ** 2 - xs[..., 0]
 
@@ -124,14 +133,18 @@ def test_doubts_are_warned_of():
     with pytest.warns(pb.PullbackWarning, match="learnt no subspace"):
         run(Linear([[0.0]], [0]).problem, pb.DILIKernel(), 50, burn_in=0)
     with pytest.warns(pb.PullbackWarning, match="not a mode"):
-        pb.LowRankLaplace(lambda x: -((x[0] ** 2 - 4) ** 2), pb.Gaussian(0), lambda x: 16 * x - 4 * x**3)
+        pb.LowRankLaplace(
+            lambda x: -((x[0] ** 2 - 4) ** 2), pb.Gaussian(0), lambda x: 16 * x - 4 * x**3
+        )
     with pytest.warns(pb.PullbackWarning, match="not a mode"):
         pb.LowRankLaplace(lambda x: -((x[0] - 3) ** 2), pb.Gaussian(0), lambda x: 2 * (x - 3))
 
 
 def test_a_kernel_with_a_subspace_can_be_pickled():
     linear, kernel = sharp(3, 1), pb.DILIKernel(subspace=([9.0], [[0.6, 0.8, 0]]))
-    first, second = (run(linear.problem, k, 50) for k in [kernel, pickle.loads(pickle.dumps(kernel))])
+    first, second = (
+        run(linear.problem, k, 50) for k in [kernel, pickle.loads(pickle.dumps(kernel))]
+    )
     assert np.array_equal(first.xs, second.xs)
 
 

@@ -147,7 +147,7 @@ impl PyGMHKernel {
 /// Dimension-independent, likelihood-informed MCMC: infinite-dimensional MALA whose steps are
 /// scaled to the posterior in the few directions that the data inform.
 ///
-/// During burn-in each chain learns at most `max_rank` (100) directions, in which the data's
+/// During burn-in the chains learn at most `max_rank` (100) directions, in which the data's
 /// precision is over `threshold` (0.1) times the prior's. Or they are fixed as `subspace`, a pair
 /// (eigenvalues, eigenvectors) such as a LowRankLaplace has. If `step_size` is left out, it is tuned.
 #[pyclass(name = "DILIKernel", module = "pullback", extends = PyKernel, frozen)]

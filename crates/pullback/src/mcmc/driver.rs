@@ -11,7 +11,8 @@ const DEFAULT_BURN_IN: usize = 1000;
 /// Several chains, stepped together so that the model gets their candidates in one batch.
 ///
 /// Each chain has its own random streams and tuning, so its draws depend on neither the number of
-/// threads nor the number of chains. Only a pooled proposal and a tempering ladder are shared.
+/// threads nor the number of chains. Only a pooled proposal, a tempering ladder and the subspace
+/// that DILI learns are shared.
 pub struct MultiChainMCMC<'a, K> {
     pub(super) problem: Problem<'a>,
     pub(super) kernel: &'a K,

@@ -22,12 +22,11 @@ fn kernels() -> Vec<Kernel> {
         GMHKernel::new(Arc::new(MHProposal::tuned()), 5, 5).unwrap().into(),
         HMCKernel::new(3).unwrap().into(),
         NUTSKernel::new().into(),
-        DILIKernel::new().into(),
     ];
     let blocks = simple.iter().enumerate().map(|(at, kernel)| (vec![at % 2], kernel.clone()));
     let sweep = Kernel::from(GibbsKernel::new(blocks.collect()).unwrap());
     let tempered = ParallelTempering::new(sweep.clone(), 3).unwrap().into();
-    [simple, vec![sweep, tempered]].concat()
+    [simple, vec![sweep, DILIKernel::new().into(), tempered]].concat()
 }
 
 fn log_likelihood(x: &[f64]) -> f64 {
@@ -71,8 +70,8 @@ fn a_chain_learns_nothing_from_its_neighbours() {
     let prior = prior();
     let problem = InferenceProblem::new(&log_likelihood, &prior);
     let options = ChainOptions { burn_in: Some(100), ..seeded(20) };
-    // The last is tempering, whose chains share their ladder.
-    for kernel in kernels().split_last().unwrap().1 {
+    // The chains of the last two share a subspace or a ladder.
+    for kernel in kernels().split_last_chunk::<2>().unwrap().0 {
         let [one, three] = [1, 3].map(|chains| {
             let sampler = MultiChainMCMC::new(&problem, kernel, chains, options).unwrap();
             sampler.run(&Start::Drawn, &Silent).unwrap()

@@ -12,19 +12,15 @@ use crate::mcmc::{InfMALAProposal, KernelInfo, KernelReport, Proposal, tuning};
 use crate::model::{Problem, States, Target};
 use crate::run::{Error, Purpose, Result, Stream};
 
-/// When a chain measures its Hessian, in 32nds of burn-in, and that Hessian's weight in the mean.
-/// Those from the way in are forgotten, and the last quarter tunes the step size alone.
-const MEASUREMENTS: [(usize, f64); 9] = [
-    (0, 1.0),
-    (1, 1.0),
-    (2, 1.0),
-    (4, 1.0),
-    (8, 1.0),
-    (12, 1.0 / 2.0),
-    (16, 1.0 / 3.0),
-    (20, 1.0 / 4.0),
-    (24, 1.0 / 5.0),
-];
+/// When each chain measures a Hessian of its own on the way in, in 32nds of burn-in.
+const EARLY: [usize; 5] = [0, 1, 2, 4, 8];
+/// The most Hessians in the mean, which the chains take turns to measure in the middle half of
+/// burn-in. The last quarter tunes the step size alone.
+const POOLED: usize = 32;
+/// The fewest steps between two of those.
+const LEAST_GAP: usize = 8;
+/// The mean keeps eigenvalues down to this share of the threshold, so that small terms can add up.
+const FINER: f64 = 0.125;
 
 /// DILI with an operator-weighted Langevin proposal (Cui, Law and Marzouk 2016, J. Comput. Phys.
 /// 304): r′ = r + (1 − ρ) K ∇log π(r) + β K^½ ξ, where K = (I + H)⁻¹.
@@ -61,6 +57,7 @@ pub struct DILIKernel {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct DILIState {
     chains: Vec<Chain>,
+    pools: Vec<Pool>,
     candidates: States,
     attempts: Attempts,
     burn_in: usize,
@@ -72,12 +69,48 @@ pub struct DILIState {
 struct Chain {
     stream: Stream,
     tuning: Vec<f64>,
-    /// How many of the measurements have been made.
+    /// How many of the early measurements have been made.
     measured: usize,
-    /// The mean Hessian. It keeps negative curvature, which may cancel positive curvature to come.
-    mean: Eigenpairs,
-    /// Its positive part.
     informed: Eigenpairs,
+    warning: Option<String>,
+}
+
+/// The mean Hessian of the chains that share a target. It keeps negative curvature, which may cancel
+/// positive curvature to come.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+struct Pool {
+    mean: Eigenpairs,
+    count: usize,
+}
+
+impl Chain {
+    /// Goes on with the positive part of `hessian`.
+    fn adopt(&mut self, mut hessian: Eigenpairs, truncation: Truncation) {
+        hessian.retain(usize::MAX, |value| value.abs() > truncation.threshold);
+        self.warning = truncation.warning(&hessian);
+        hessian.retain(usize::MAX, |value| value > 0.0);
+        self.informed = hessian;
+        if !self.tuning.is_empty() {
+            let step = tuning::step(&self.tuning);
+            tuning::restart(&mut self.tuning, step, 1.0);
+        }
+    }
+}
+
+impl Pool {
+    fn add(&mut self, local: &Eigenpairs, kept: Truncation, stream: &mut Stream) -> Result<()> {
+        let finer =
+            Truncation { threshold: (FINER * kept.threshold).max(f64::MIN_POSITIVE), ..kept };
+        let weight = ((self.count + 1) as f64).recip();
+        self.mean = Eigenpairs::leading(local.dim(), finer, stream, |v, image| {
+            image.fill(0.0);
+            self.mean.add_action(image, 1.0 - weight, v);
+            local.add_action(image, weight, v);
+            Ok(())
+        })?;
+        self.count += 1;
+        Ok(())
+    }
 }
 
 impl Default for DILIKernel {
@@ -87,7 +120,7 @@ impl Default for DILIKernel {
 }
 
 impl DILIKernel {
-    /// The kernel for which each chain learns H during burn-in, as a mean over its own states.
+    /// The kernel whose chains learn H together during burn-in, as a mean over their states.
     pub fn new() -> Self {
         Self { proposal: InfMALAProposal::tuned(), fixed: None, truncation: Truncation::default() }
     }
@@ -110,32 +143,33 @@ impl DILIKernel {
         Ok(Self { proposal: InfMALAProposal::new(step_size)?, ..self })
     }
 
-    /// Makes the measurement that is due, if any.
+    /// Makes the measurements that are due.
     fn learn(&self, state: &mut DILIState, chains: &States, target: &mut Target) -> Result<()> {
-        let is_due =
-            |(at, _): &&(usize, f64)| state.burn_in.saturating_mul(*at) / 32 <= state.steps;
+        let (truncation, burn_in, steps) = (self.truncation, state.burn_in, state.steps);
+        let mut measure = |index: usize, stream: &mut Stream| {
+            Hessian::at(target, chains, index).eigenpairs(truncation, stream)
+        };
         for (index, chain) in state.chains.iter_mut().enumerate() {
-            let Some(&(_, weight)) = MEASUREMENTS.get(chain.measured).filter(is_due) else {
+            if EARLY.get(chain.measured).is_some_and(|&at| burn_in.saturating_mul(at) / 32 <= steps)
+            {
+                let local = measure(index, &mut chain.stream)?;
+                chain.adopt(local, truncation);
+                chain.measured += 1;
+            }
+        }
+        let (total, targets) = (POOLED.min(burn_in / 2 / LEAST_GAP), state.pools.len());
+        for (first, pool) in state.pools.iter_mut().enumerate() {
+            if pool.count == total || steps < burn_in / 4 + (pool.count + 1) * (burn_in / 2 / total)
+            {
                 continue;
-            };
-            let (truncation, stream) = (self.truncation, &mut chain.stream);
-            let local = Hessian::at(target, chains, index).eigenpairs(truncation, stream)?;
-            chain.mean = if weight == 1.0 {
-                local
-            } else {
-                Eigenpairs::leading(chains.dim(), truncation, stream, |v, image| {
-                    image.fill(0.0);
-                    chain.mean.add_action(image, 1.0 - weight, v);
-                    local.add_action(image, weight, v);
-                    Ok(())
-                })?
-            };
-            chain.informed.clone_from(&chain.mean);
-            chain.informed.retain(usize::MAX, |value| value > 0.0);
-            chain.measured += 1;
-            if !chain.tuning.is_empty() {
-                let step = tuning::step(&chain.tuning);
-                tuning::restart(&mut chain.tuning, step, 1.0);
+            }
+            let index = (first + pool.count * targets) % chains.len();
+            let stream = &mut state.chains[index].stream;
+            pool.add(&measure(index, stream)?, truncation, stream)?;
+            if 2 * pool.count >= total {
+                for chain in state.chains.iter_mut().skip(first).step_by(targets) {
+                    chain.adopt(pool.mean.clone(), truncation);
+                }
             }
         }
         Ok(())
@@ -154,11 +188,12 @@ impl TransitionKernel for DILIKernel {
             stream,
             tuning: self.proposal.initial_tuning(plan.dim),
             measured: 0,
-            mean: Eigenpairs::none(plan.dim),
             informed: Eigenpairs::none(plan.dim),
+            warning: None,
         };
         Ok(DILIState {
             chains: plan.streams(Purpose::Proposal).into_iter().map(chain).collect(),
+            pools: vec![Pool { mean: Eigenpairs::none(plan.dim), count: 0 }; plan.targets],
             candidates: States::new(plan.dim),
             attempts: Attempts::default(),
             burn_in: plan.burn_in,
@@ -232,6 +267,6 @@ impl TransitionKernel for DILIKernel {
         if self.fixed.is_none() && state.burn_in == 0 {
             report.warnings.push("DILI learnt no subspace: give a burn_in or a subspace".into());
         }
-        report.warnings.extend(chains().find_map(|chain| self.truncation.warning(&chain.mean)));
+        report.warnings.extend(chains().find_map(|chain| chain.warning.clone()));
     }
 }
