@@ -45,24 +45,25 @@ def check_model() -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--dims", type=int, nargs="+", default=[64, 256, 1024])
-    parser.add_argument("--draws", type=int, default=2500, help="kept from each of 4 chains")
+    parser.add_argument("--steps", type=int, default=40_000, help="of each of 4 chains")
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
     check_model()
     samplers = {
-        "pCN": (pb.MHKernel(pb.CrankNicolsonProposal()), 12),
-        "inf-MALA": (pb.MHKernel(pb.InfMALAProposal()), 8),
-        "DILI": (pb.DILIKernel(), 1),
+        "pCN": (pb.MHKernel(pb.CrankNicolsonProposal()), 20),
+        "inf-MALA": (pb.MHKernel(pb.InfMALAProposal()), 20),
+        "DILI": (pb.DILIKernel(), 2),
     }
     print("sampler dim  IACT of log L | ESS per 1000 evaluations: log L, worst of 8 coefficients")
     for name, (kernel, thin) in samplers.items():
+        draws = options.steps // thin
         for dim in options.dims:
             prior = pb.Gaussian(np.zeros(dim))
             problem = pb.InferenceProblem(log_likelihood, prior, True, vectorized=True)
             settings = {"thin": thin, "burn_in": 1000, "seed": options.seed, "verbose": False}
-            result = pb.MultiChainMCMC(problem, kernel, options.draws, **settings).run()
+            result = pb.MultiChainMCMC(problem, kernel, draws, **settings).run()
             values = prior.eval_potential(result.xs) - result.potentials
-            series = np.column_stack([values, result.xs[:, :8]]).reshape(4, options.draws, -1)
+            series = np.column_stack([values, result.xs[:, :8]]).reshape(4, draws, -1)
             ess = pb.ess(series, method="mean")
             rates = 1000 * ess / result.evaluations
             print(

@@ -159,7 +159,7 @@ fn pivoted_cholesky(
             *entry /= deviation;
             *left -= *entry * *entry;
         }
-        if left.iter().any(|&variance| variance < floor) {
+        if left[pivot] > -floor || left.iter().any(|&variance| variance < floor) {
             return Err(Error::invalid("kernel", "must be symmetric and positive semidefinite"));
         }
         left[pivot] = 0.0;
