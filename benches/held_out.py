@@ -306,6 +306,8 @@ def judge(problem: Problem, seed: int, limit: int) -> tuple[int, bool, bool, lis
     prior = pb.Prior(problem.laws)
     settings = {"ess": ESS, "max_evaluations": limit, "vectorized": True, "verbose": False}
     result = pb.sample(problem.log_likelihood, prior, seed=seed, **settings)
+    if result.log_evidence is None:
+        return result.evaluations, result.converged, False, [*problem.gaps(result.xs, ESS), np.inf]
     miss = abs(result.log_evidence - problem.truth.log_evidence)
     error = np.hypot(result.log_evidence_error, QUADRATURE_ERROR)
     gaps = [*problem.gaps(result.xs, ESS), miss / error]

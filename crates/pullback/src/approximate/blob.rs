@@ -10,8 +10,8 @@ const REACHES: (f64, f64) = (1e-8, 4.0);
 const BISECTIONS: usize = 8;
 
 /// The Gaussian with the variances of the chords through the hill at `point`, along each axis. It
-/// takes about 32 d evaluations.
-pub fn measure(log_density: &mut LogDensity, point: &[f64], value: f64) -> Result<Mode> {
+/// takes about 32 d evaluations. A spike too narrow to measure, such as the neck of a funnel, has none.
+pub fn measure(log_density: &mut LogDensity, point: &[f64], value: f64) -> Result<Option<Mode>> {
     let (dim, mut centre) = (point.len(), point.to_vec());
     let mut reaches = chords(log_density, &centre, value)?;
     let middle: Vec<f64> =
@@ -20,12 +20,15 @@ pub fn measure(log_density: &mut LogDensity, point: &[f64], value: f64) -> Resul
         reaches = chords(log_density, &middle, value)?;
         centre = middle;
     }
+    if reaches.chunks_exact(2).any(|ends| ends[0] + ends[1] < 4.0 * REACHES.0) {
+        return Ok(None);
+    }
     let (mut precision, mut log_mass) = (vec![0.0; dim * dim], value);
     for (j, ends) in reaches.chunks_exact(2).enumerate() {
         precision[j * (dim + 1)] = 12.0 / (ends[0] + ends[1]).powi(2);
         log_mass += (ends[0] + ends[1]).ln();
     }
-    Mode::of_gaussian(centre, precision, log_mass)
+    Mode::of_gaussian(centre, precision, log_mass).map(Some)
 }
 
 /// How far the hill reaches from `centre`, forwards and backwards along each axis.

@@ -72,6 +72,8 @@ pub struct Bowl {
     pub flat: bool,
     /// The climbs that have ended here.
     pub visits: usize,
+    /// The search that found it, counted from 1.
+    pub search: usize,
     /// The top of the quadratic and its height. It is the centre, unless it lies outside the support.
     apex: (Vec<f64>, f64),
     /// Orthonormal, one after another.
@@ -144,7 +146,8 @@ impl Bowl {
             (centre.clone(), value)
         };
         let stationary = top.outcome() == Some(Outcome::Arrived) && trusted;
-        let mut bowl = Self { centre, value, stationary, flat, visits: 1, apex, axes, widths };
+        let mut bowl =
+            Self { centre, value, stationary, flat, visits: 1, search: 0, apex, axes, widths };
         Ok(if bowl.measure_widths(log_density)? { Fit::Bowl(bowl) } else { Fit::Failed })
     }
 
@@ -156,8 +159,17 @@ impl Bowl {
             top.curvatures.iter().map(|curvature| curvature.sqrt().recip()).collect();
         let (apex, flat) =
             ((centre.clone(), value), widths.iter().any(|&width| width > 0.99 * WIDEST));
-        let mut bowl =
-            Self { centre, value, stationary: true, flat, visits: 1, apex, axes, widths };
+        let mut bowl = Self {
+            centre,
+            value,
+            stationary: true,
+            flat,
+            visits: 1,
+            search: 0,
+            apex,
+            axes,
+            widths,
+        };
         Ok(bowl.measure_widths(log_density)?.then_some(bowl))
     }
 

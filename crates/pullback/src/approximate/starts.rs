@@ -38,6 +38,25 @@ pub fn wide_draws(dim: usize, effort: f64, stream: &mut Stream) -> Vec<f64> {
     points
 }
 
+/// Copies of the `tops`, each with one or two coordinates drawn afresh or taken from another place in
+/// it. Modes that come from a symmetry or an alias often differ in no more than that.
+pub fn variations(tops: &[&[f64]], count: usize, stream: &mut Stream) -> Vec<f64> {
+    let mut points = Vec::new();
+    for top in tops.iter().cycle().take(count) {
+        let mut point = top.to_vec();
+        let [i, j] = [(); 2].map(|()| stream.random_range(0..point.len()));
+        let mut fresh = [0.0; 2];
+        fill_normal(stream, &mut fresh);
+        match stream.random_range(0..8) {
+            0 if i != j => point.swap(i, j),
+            1 | 2 => (point[i], point[j]) = (fresh[0], fresh[1]),
+            _ => point[i] = fresh[0],
+        }
+        points.append(&mut point);
+    }
+    points
+}
+
 /// The indices of the points worth climbing from, the most promising first.
 ///
 /// A point is ranked by how many others lie closer to it than the nearest higher one, and then by

@@ -142,6 +142,11 @@ impl Climber {
         0.5 * dot(&self.slope, &self.slope)
     }
 
+    /// Whether the frame fits the hill, and puts its top within a width.
+    pub fn is_near_top(&self) -> bool {
+        self.calibrated && self.iterations > 1 && self.promise() < 0.5
+    }
+
     /// How many gradients have been taken.
     pub fn iterations(&self) -> usize {
         self.iterations

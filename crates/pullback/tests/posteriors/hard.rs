@@ -153,3 +153,27 @@ fn a_plateau_beside_a_smooth_mode_keeps_its_half() {
         Answer::exact(&[mean; 5], &sd, 0.0).check(&sampled(likelihood, &standard(5), 1000));
     }
 }
+
+#[test]
+fn aliases_among_many_poor_modes_are_all_found() {
+    // A frequency in (0, 8) has an alias in each unit, between eleven side lobes.
+    let comb = |f: f64| (1..=12).map(|k| 8.0 * (TAU * (f - 0.3) * f64::from(k)).cos()).sum::<f64>();
+    let likelihood = |x: &[f64]| comb(x[0]) + log_normal(&x[1..], &[0.5; 2], 0.1);
+    let laws = [Law::uniform(0.0, 8.0), Law::uniform(-5.0, 5.0), Law::uniform(-5.0, 5.0)];
+    let prior = Arc::new(Prior::new(laws.map(Result::unwrap).to_vec()).unwrap());
+    let period = (0..10_000).map(|i| comb(f64::from(i) / 1e4).exp()).sum::<f64>() / 1e4;
+    let answer = Answer::exact(&[3.8, 0.5], &[2.29129, 0.1], (period / 100.0).ln());
+    answer.check(&sampled(likelihood, &prior, 1000));
+}
+
+#[test]
+fn a_funnel_whose_mode_is_far_from_its_mass() {
+    // x₀ is N(0, 1), and sets the spread of the others.
+    let likelihood = |x: &[f64]| {
+        let spread = (1.5 * x[0] - 3.0).exp();
+        log_normal(&x[1..], &[0.0; 4], spread) - log_normal(&x[1..], &[0.0; 4], 10.0)
+    };
+    let laws = [1.0, 10.0, 10.0, 10.0, 10.0].map(|sd| Law::normal(0.0, sd).unwrap());
+    let prior = Arc::new(Prior::new(laws.to_vec()).unwrap());
+    Answer::exact(&[0.0], &[1.0], 0.0).check(&sampled(likelihood, &prior, 1000));
+}

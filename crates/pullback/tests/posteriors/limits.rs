@@ -79,6 +79,12 @@ fn time_that_has_run_out_leaves_one_batch_of_draws() {
 }
 
 #[test]
+fn the_longest_time_is_no_limit() {
+    let options = SampleOptions { max_time: Some(Duration::MAX), ..seeded() };
+    assert!(sample(&banana, standard(2), &options, &Silent).unwrap().converged());
+}
+
+#[test]
 fn a_failure_late_in_the_run_keeps_the_draws() {
     let limit = sampled(banana, &standard(2), 10_000).evaluations() - 2000;
     let calls = Mutex::new(0);

@@ -50,7 +50,7 @@ impl ModeSearch {
                             values.push(climb.value);
                             ends.push((climb.point, climb.value));
                         }
-                        self.bowls.extend(bowl);
+                        bowl.into_iter().for_each(|bowl| self.add(bowl));
                     }
                 }
             }

@@ -16,6 +16,9 @@ const NEGLIGIBLE: f64 = 12.0;
 const FULL_BATCH: usize = 128;
 /// The climbs that go on at one time, once the allowance is spent.
 const FINALISTS: usize = 3;
+/// This many hills that one climb each has reached make a landscape rugged, unless as many
+/// climbs have reached the heaviest.
+const RUGGED: usize = 4;
 /// Log densities this close count as level.
 const LEVEL: f64 = 0.01;
 
@@ -61,6 +64,9 @@ pub struct ModeSearch {
     dim: usize,
     /// Every mode so far, negligible ones too, so that none is fitted twice.
     bowls: Vec<Bowl>,
+    /// The searches so far, and the climbs that they left near the top of an unknown hill.
+    searches: usize,
+    strays: usize,
     /// Where climbs ended without a mode, and the values there.
     unexplained: Vec<(Vec<f64>, f64)>,
 }
@@ -71,11 +77,11 @@ impl ModeSearch {
         if dim == 0 {
             return Err(Error::invalid("dim", "must be at least 1"));
         }
-        Ok(Self { dim, bowls: Vec::new(), unexplained: Vec::new() })
+        Ok(Self { dim, bowls: Vec::new(), searches: 0, strays: 0, unexplained: Vec::new() })
     }
 
     /// Searches from the `known` points, which come with their log densities, and from fresh draws
-    /// twice as wide as the prior.
+    /// twice as wide as the prior. Later searches also start from variations on the modes found.
     ///
     /// With an `effort` of 1 it allows about 2200 evaluations in two dimensions and 3500 in eight,
     /// and more as it finds more modes. Most climbs only confirm what the best has found, so when
@@ -103,7 +109,7 @@ impl ModeSearch {
 
     /// Wide draws and the known points, with their values; `None` if there is to be no search.
     fn scout(
-        &self,
+        &mut self,
         log_density: &mut LogDensity,
         known: (&[f64], &[f64]),
         effort: f64,
@@ -113,7 +119,11 @@ impl ModeSearch {
         if self.dim > LARGEST_DIM {
             return Ok(None);
         }
-        let points = starts::wide_draws(self.dim, effort, stream);
+        self.searches += 1;
+        let mut points = starts::wide_draws(self.dim, effort, stream);
+        let tops: Vec<&[f64]> = self.weighty().map(|bowl| &bowl.centre[..]).collect();
+        let count = points.len() / self.dim * self.breadth() as usize;
+        points.extend(starts::variations(&tops, count, stream));
         let values = evaluate(log_density, self.dim, &points)?;
         Ok(Some(([&points, known.0].concat(), [&values, known.1].concat())))
     }
@@ -148,14 +158,24 @@ impl ModeSearch {
         self.kept().into_iter().map(|i| self.bowls[i].to_mode()).collect()
     }
 
-    /// Whether it was still finding new modes when it ended, or found more than it keeps.
-    ///
-    /// With f₁ modes that one climb reached and f₂ that two did, about f₁(f₁ − 1)/2(f₂ + 1) are
-    /// missing (Chao 1987, "Estimating the population size for capture-recapture data").
+    /// Whether it may well have missed modes: it was still finding new ones when it last ended, or
+    /// it has found more than it keeps.
     pub fn is_incomplete(&self) -> bool {
-        let reached = |times| self.weighty().filter(|bowl| bowl.visits == times).count();
-        let (once, twice) = (reached(1), reached(2));
-        once * once > once + 2 * twice + 2 || self.weighty().count() > MOST_MODES
+        let is_new = |bowl: &&Bowl| self.searches > 1 && bowl.search == self.searches;
+        self.weighty().any(|bowl| is_new(&bowl)) || self.weighty().count() > MOST_MODES
+    }
+
+    /// Whether to [`explore`](Self::explore) again. A hill that only one climb reached suggests others
+    /// that none did (Good 1953, "The population frequencies of species").
+    pub fn calls_for_more(&self) -> bool {
+        let lone = self.weighty().filter(|bowl| bowl.visits == 1).count();
+        let hills =
+            self.bowls.iter().filter(|bowl| bowl.stationary && !bowl.flat && bowl.visits == 1);
+        let is_confirmed =
+            self.kept().first().is_some_and(|&best| self.bowls[best].visits >= RUGGED);
+        let is_rugged = hills.count() + self.strays >= RUGGED && !is_confirmed;
+        let is_unsure = if self.searches == 1 { lone > 1 || is_rugged } else { lone > 0 };
+        (is_unsure || self.is_incomplete()) && self.weighty().count() <= MOST_MODES
     }
 
     /// The high places where climbs ended, fitted or not, with their values and the highest last.
@@ -178,6 +198,11 @@ impl ModeSearch {
         self.bowls
             .iter()
             .filter(move |bowl| bowl.stationary && !bowl.flat && bowl.log_mass() >= floor)
+    }
+
+    fn add(&mut self, mut bowl: Bowl) {
+        bowl.search = self.searches;
+        self.bowls.push(bowl);
     }
 
     /// Counts a visit, if a climb at this point is sure to end at a known mode.

@@ -60,6 +60,11 @@ impl ModeSearch {
                 ),
             };
             if served == 0 {
+                let is_stray = |climber: &Climber| {
+                    let is_inside = |bowl: &Bowl| bowl.depth(climber.point()).is_some();
+                    climber.is_near_top() && !self.bowls.iter().any(is_inside)
+                };
+                self.strays += climbs.iter().filter(|climb| is_stray(&climb.climber)).count();
                 return Ok(());
             }
             *if open { &mut spent } else { &mut overtime } += asked(&climbs[..served]) as f64;
@@ -124,7 +129,7 @@ impl ModeSearch {
             Fit::Unfinished(climber) => return Ok(Some(Climb { climber, fits })),
             Fit::Bowl(bowl) => {
                 if !self.visit(&bowl.centre, bowl.value) {
-                    self.bowls.push(bowl);
+                    self.add(bowl);
                 }
             }
             Fit::Failed => self.unexplained.push((top.point().to_vec(), top.value())),

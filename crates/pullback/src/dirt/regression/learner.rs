@@ -12,8 +12,8 @@ use crate::run::{Progress, Result, Stream};
 const MOST_ROUNDS: usize = 100;
 /// Climbs from heavy draws end after this many that found nothing.
 const FRUITLESS_CLIMBS: usize = 2;
-/// Searches of doubling effort that may follow one that seems to have missed modes.
-const FURTHER_SEARCHES: u32 = 3;
+/// Searches that may follow one that seems to have missed modes.
+const FURTHER_SEARCHES: usize = 6;
 /// The most tops outside the fit that are looked into.
 const MOST_OUTLIERS: usize = 8;
 /// The fewest draws in a round.
@@ -99,9 +99,9 @@ impl Learner {
             _ => search.explore_landscape(target, known, effort, stream),
         };
         let mut outcome = explore(&mut self.search, known, effort);
-        for again in 0..FURTHER_SEARCHES {
-            if outcome.is_ok() && self.search.is_incomplete() {
-                outcome = explore(&mut self.search, (&[], &[]), effort * f64::from(1 << again));
+        for _ in 0..FURTHER_SEARCHES {
+            if outcome.is_ok() && self.search.calls_for_more() {
+                outcome = explore(&mut self.search, (&[], &[]), effort);
             }
         }
         let cause = if outcome.is_err() {
@@ -173,7 +173,7 @@ impl Learner {
                 looks += 1;
                 let hill =
                     blob::measure(&mut |us, out| target.log_densities(us, out), &point, value)?;
-                if hill.log_mass > floor {
+                if let Some(hill) = hill.filter(|hill| hill.log_mass > floor) {
                     self.fit.components.push(Component::gaussian(&hill, Order::StiffLast)?);
                 }
             }

@@ -187,20 +187,22 @@ impl<'a> Sampler<'a> {
 
     /// Does `first`, then rounds of regression, with half of the evaluations and time that are left.
     fn build(&mut self, first: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
-        self.allow(0.5);
+        self.allow(2);
         let outcome = first(self)
             .and_then(|()| self.learner.improve(self.wanted, &mut self.target, &mut self.stream));
         self.target.cap_behind(outcome)?;
-        self.allow(1.0);
+        self.allow(1);
         Ok(())
     }
 
-    fn allow(&mut self, share: f64) {
+    /// Lets the next stage take one of `parts` of what is left.
+    fn allow(&mut self, parts: u32) {
         let (spent, elapsed) = (self.target.tally().evaluations, self.start.elapsed());
         let left = self.evaluations_left();
-        self.target.budget = spent + if share < 1.0 { (left as f64 * share) as u64 } else { left };
-        let time = self.options.max_time.map(|time| time.saturating_sub(elapsed).mul_f64(share));
-        self.target.deadline = time.and_then(|time| self.start.checked_add(elapsed + time));
+        self.target.budget = spent + left / u64::from(parts);
+        let time = self.options.max_time.map(|time| time.saturating_sub(elapsed) / parts);
+        self.target.deadline =
+            time.and_then(|time| self.start.checked_add(elapsed.saturating_add(time)));
     }
 
     /// Draws until there are enough, or something else would be quicker.
