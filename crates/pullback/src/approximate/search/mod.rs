@@ -64,7 +64,7 @@ pub struct ModeSearch {
     dim: usize,
     /// Every mode so far, negligible ones too, so that none is fitted twice.
     bowls: Vec<Bowl>,
-    /// The searches so far, and the climbs that they left near the top of an unknown hill.
+    /// The searches so far, and the climbs that they left near the top of a low, unknown hill.
     searches: usize,
     strays: usize,
     /// Where climbs ended without a mode, and the values there.
@@ -174,7 +174,9 @@ impl ModeSearch {
         let is_confirmed =
             self.kept().first().is_some_and(|&best| self.bowls[best].visits >= RUGGED);
         let is_rugged = hills.count() + self.strays >= RUGGED && !is_confirmed;
-        let is_unsure = if self.searches == 1 { lone > 1 || is_rugged } else { lone > 0 };
+        // In the plane the first starts are dense enough to show each of a few hills.
+        let usual = if self.dim <= 2 { RUGGED } else { 1 };
+        let is_unsure = if self.searches == 1 { lone > usual || is_rugged } else { lone > 0 };
         (is_unsure || self.is_incomplete()) && self.weighty().count() <= MOST_MODES
     }
 

@@ -60,9 +60,12 @@ impl ModeSearch {
                 ),
             };
             if served == 0 {
+                let best = self.bowls.iter().map(|bowl| bowl.value).fold(f64::MIN, f64::max);
                 let is_stray = |climber: &Climber| {
                     let is_inside = |bowl: &Bowl| bowl.depth(climber.point()).is_some();
-                    climber.is_near_top() && !self.bowls.iter().any(is_inside)
+                    // One about as high as the best may only be resting on its ridge.
+                    let is_low = climber.value() < best - 3.0;
+                    is_low && climber.is_near_top() && !self.bowls.iter().any(is_inside)
                 };
                 self.strays += climbs.iter().filter(|climb| is_stray(&climb.climber)).count();
                 return Ok(());

@@ -6,7 +6,8 @@ use super::{Aim, Archive, Blend, refit};
 use crate::dirt::pool::log_add;
 use crate::run::{Monitor, Result};
 
-const MOST_COMPONENTS: usize = 40;
+/// Components take time to fit, so there is at most one for 200 effective draws, within this range.
+const MOST_COMPONENTS: (usize, usize) = (10, 40);
 /// A component is negligible if its log weight is this far below that of the whole.
 pub const NEGLIGIBLE: f64 = 14.0;
 /// In more dimensions, weights are too uneven to tell where mass is missing.
@@ -96,7 +97,8 @@ pub fn mend(
     let mut shortfall = shortfalls(fit, archive)?;
     let before = 1.0 + shortfall.iter().sum::<f64>();
     let (mut trial, mut at_stake) = (fit.clone(), None);
-    for _ in 0..most.min(MOST_COMPONENTS.saturating_sub(fit.components.len())) {
+    let limit = (wanted as usize / 200).clamp(MOST_COMPONENTS.0, MOST_COMPONENTS.1);
+    for _ in 0..most.min(limit.saturating_sub(fit.components.len())) {
         let low = (0..archive.len()).filter(|&i| targets[i] > fitted[i] + 0.4);
         let total: f64 = low.clone().map(|i| shortfall[i]).sum();
         let Some(seed) = low.max_by(|&a, &b| shortfall[a].total_cmp(&shortfall[b])) else { break };
@@ -116,7 +118,10 @@ pub fn mend(
     }
     let Some(at_stake) = at_stake else { return Ok(None) };
     let after = refit_safely(&mut trial, archive, &mut aim, 2, false, monitor)?;
-    let pays = before - after > (0.3 * at_stake).min(0.02 * before);
+    // New terms seem to help even when they only follow the noise of the points.
+    let added = trial.term_count().saturating_sub(fit.term_count()) as f64;
+    let illusion = (before - 1.0) * added / archive.shares(&targets).effective_size();
+    let pays = before - after > (0.3 * at_stake).min(0.02 * before + illusion);
     if pays {
         *fit = trial;
     }
