@@ -142,7 +142,7 @@ impl<'a> Builder<'a> {
         }
         self.target.budget = budget.saturating_sub(DRAWS as u64);
         let outcome = learner.improve(DRAWS_IN_MIND, &mut self.target, &mut self.stream);
-        self.target.budget = budget;
+        (self.target.budget, self.doubt) = (budget, self.doubt.take().or(learner.doubt.take()));
         self.target.cap_behind(outcome)?;
         let fit_error = learner.fit.error;
         if fit_error > FAR {

@@ -177,3 +177,23 @@ fn a_funnel_whose_mode_is_far_from_its_mass() {
     let prior = Arc::new(Prior::new(laws.to_vec()).unwrap());
     Answer::exact(&[0.0], &[1.0], 0.0).check(&sampled(likelihood, &prior, 1000));
 }
+
+#[test]
+fn a_neck_without_end_is_a_doubt() {
+    // Four effects about a mean, with a spread that may be as small as it likes.
+    let likelihood =
+        |x: &[f64]| log_normal(&x[2..], &[x[1]; 4], x[0]) + log_normal(&x[2..], &[0.0; 4], 2.0);
+    let mut laws = vec![Law::uniform(-20.0, 20.0).unwrap(); 6];
+    laws[0] = Law::uniform(0.0, 3.0).unwrap();
+    let options = SampleOptions {
+        ess: 400,
+        seed: Some(1),
+        max_evaluations: Some(40_000),
+        ..Default::default()
+    };
+    let result =
+        sample(&likelihood, Arc::new(Prior::new(laws).unwrap()), &options, &Silent).unwrap();
+    assert!(
+        !result.converged() && result.warnings().iter().any(|warning| warning.contains("funnel"))
+    );
+}

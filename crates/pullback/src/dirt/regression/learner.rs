@@ -16,6 +16,7 @@ const FRUITLESS_CLIMBS: usize = 2;
 const FURTHER_SEARCHES: usize = 6;
 /// The most tops outside the fit that are looked into.
 const MOST_OUTLIERS: usize = 8;
+const SPIKE: &str = "the density rises to a spike too narrow to measure, as in the neck of a funnel, and the mass there may be missed: reparameterise, for example by scaling effects by their spread";
 /// The fewest draws in a round.
 const LEAST_ROUND: usize = 250;
 /// Rounds grow with the archive up to this.
@@ -28,7 +29,7 @@ pub struct Learner {
     pub fit: Blend,
     pub archive: Archive,
     pub search: ModeSearch,
-    /// A reason to think that modes are missing.
+    /// A reason to think that mass is missing.
     pub doubt: Option<String>,
     adopted: Vec<Mode>,
     /// Where climbs ended, until each is known to lie within the fit or has been looked into.
@@ -173,6 +174,11 @@ impl Learner {
                 looks += 1;
                 let hill =
                     blob::measure(&mut |us, out| target.log_densities(us, out), &point, value)?;
+                let peak =
+                    self.fit.components.iter().map(Component::log_height).fold(f64::MIN, f64::max);
+                if hill.is_none() && value > peak + NEGLIGIBLE {
+                    self.doubt.get_or_insert_with(|| SPIKE.into());
+                }
                 if let Some(hill) = hill.filter(|hill| hill.log_mass > floor) {
                     self.fit.components.push(Component::gaussian(&hill, Order::StiffLast)?);
                 }
