@@ -27,6 +27,8 @@ mod model;
 mod monte_carlo;
 mod outcome;
 mod pcn;
+mod piece;
+mod piece_function;
 mod prior;
 mod sample;
 mod scipy;
@@ -59,6 +61,8 @@ fn _pullback(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(diagnostics::pareto_k, module)?)?;
     module.add_class::<field::PyKarhunenLoeve>()?;
     module.add_class::<field::PyLowRankLaplace>()?;
+    module.add_class::<piece::PyPiece>()?;
+    module.add_class::<piece::PyGraph>()?;
     law::add_classes(module)?;
     mcmc::add_classes(module)?;
     module.add_class::<prior::PyPrior>()?;

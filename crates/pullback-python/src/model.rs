@@ -1,22 +1,27 @@
 //! A Python function as a [`Model`].
 
 use pullback::Model;
+use pullback::model::graph::Piece;
 use pyo3::prelude::*;
 use pyo3::types::{PyFloat, PyTuple};
 
 use crate::arguments::callable;
 use crate::array::{self, Input, shape_text};
 use crate::c_function::CFunction;
-use crate::error::{from_model, invalid, stop_with, wrong_type};
+use crate::error::{from_model, invalid, stop_with, to_python, wrong_type};
+use crate::piece::PyPiece;
 
 /// A function with one real value a point.
 ///
-/// Only the thread that began the run calls it, unless it is a C function.
+/// Only the thread that began the run calls it, unless it is a C function or a graph of built-in
+/// pieces.
 pub struct PyModel {
     name: &'static str,
     function: Py<PyAny>,
     /// What to call in place of `function`, which keeps it alive.
     compiled: Option<CFunction>,
+    /// What to call in place of `function`, if that is a piece.
+    piece: Option<Piece>,
     gradient: Gradient,
     vectorized: bool,
 }
@@ -33,7 +38,9 @@ impl PyModel {
     /// point. A C function always takes a point.
     pub fn new(name: &'static str, value: &Bound<'_, PyAny>, vectorized: bool) -> PyResult<Self> {
         let (function, compiled) = (callable(name, value)?, CFunction::find(name, value)?);
-        Ok(Self { name, function, compiled, gradient: Gradient::Unknown, vectorized })
+        let piece = value.cast::<PyPiece>().ok().map(|piece| piece.get().0.clone());
+        piece.iter().try_for_each(|piece| piece.check_scalar(name)).map_err(to_python)?;
+        Ok(Self { name, function, compiled, piece, gradient: Gradient::Unknown, vectorized })
     }
 
     /// Wraps the argument `potential`, which always takes a batch.
@@ -46,7 +53,7 @@ impl PyModel {
         let Some(value) = value else { return Ok(self) };
         let gradient = match value.extract::<bool>() {
             Ok(false) => return Ok(self),
-            Ok(true) if self.has_gradient() => return Ok(self),
+            Ok(true) if self.has_gradient() || self.piece.is_some() => return Ok(self),
             Ok(true) => Gradient::Paired,
             Err(_) if value.is_callable() => Gradient::Separate(value.clone().unbind()),
             Err(_) => return Err(wrong_type("gradient", "a function or True", value)),
@@ -56,7 +63,7 @@ impl PyModel {
                 double *gradient)";
             return Err(invalid("gradient", reason));
         }
-        Ok(Self { gradient, ..self })
+        Ok(Self { gradient, piece: None, ..self })
     }
 
     /// Writes the values, and the gradients too unless that slice is empty.
@@ -214,15 +221,17 @@ fn copy_into(returned: &Input<'_>, into: &mut [f64]) -> PyResult<()> {
 
 impl Model for PyModel {
     fn evaluate(&self, points: &[f64], values: &mut [f64]) -> pullback::Result<()> {
-        match &self.compiled {
-            Some(compiled) => compiled.evaluate(points, values),
-            None => self.call_all(points, values, &mut []),
+        match (&self.compiled, &self.piece) {
+            (Some(compiled), _) => compiled.evaluate(points, values),
+            (_, Some(piece)) => Model::evaluate(piece, points, values),
+            _ => self.call_all(points, values, &mut []),
         }
     }
 
     fn has_gradient(&self) -> bool {
         !matches!(self.gradient, Gradient::Unknown)
             || self.compiled.is_some_and(|compiled| compiled.has_gradient())
+            || self.piece.as_ref().is_some_and(Piece::has_gradient)
     }
 
     fn evaluate_with_gradient(
@@ -231,17 +240,18 @@ impl Model for PyModel {
         values: &mut [f64],
         gradients: &mut [f64],
     ) -> pullback::Result<()> {
-        match &self.compiled {
-            Some(compiled) => compiled.evaluate_with_gradient(points, values, gradients),
-            None => self.call_all(points, values, gradients),
+        match (&self.compiled, &self.piece) {
+            (Some(compiled), _) => compiled.evaluate_with_gradient(points, values, gradients),
+            (_, Some(piece)) => piece.evaluate_with_gradient(points, values, gradients),
+            _ => self.call_all(points, values, gradients),
         }
     }
 
     fn is_concurrent(&self) -> bool {
-        self.compiled.is_some()
+        self.compiled.is_some() || self.piece.as_ref().is_some_and(Piece::is_concurrent)
     }
 
     fn is_pointwise(&self) -> bool {
-        !self.vectorized
+        !self.vectorized || self.piece.is_some()
     }
 }

@@ -3,6 +3,7 @@
 mod evaluator;
 mod function;
 mod gaussian_likelihood;
+pub mod graph;
 mod problem;
 mod pulled_back_values;
 mod states;

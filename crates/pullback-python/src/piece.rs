@@ -1,0 +1,345 @@
+//! `pullback.Piece` and `pullback.Graph`.
+
+use pullback::Error;
+use pullback::model::graph::{Call, Elementwise, Graph, Piece};
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyRange, PyString};
+
+use crate::arguments::{choice, count, each, optional};
+use crate::array::{self, Array, Input};
+use crate::error::{invalid, to_python, wrong_type};
+use crate::map::PyMap;
+use crate::piece_function::{PieceFunction, flat};
+
+type Any<'py> = Bound<'py, PyAny>;
+
+/// A function of several vectors with several vector values, and its derivatives.
+///
+/// `inputs` and `outputs` are a size or a list of sizes. Each function is given one array for each
+/// input, then for each direction and each sensitivity that it needs, and returns one array, or a
+/// tuple of several. `jacobian` returns one matrix. Derivatives that are left out are differenced.
+/// With `cache`, the last value is reused when the point repeats.
+///
+/// The methods take x, all inputs end to end. With one scalar output, a piece serves as a log
+/// density or a log-likelihood.
+#[pyclass(name = "Piece", module = "pullback", subclass, frozen)]
+pub struct PyPiece(pub Piece);
+
+#[pymethods]
+impl PyPiece {
+    #[new]
+    #[pyo3(signature = (
+        function, inputs, outputs, *, gradient = None, jacobian = None, apply_jacobian = None,
+        apply_hessian = None, cache = false
+    ))]
+    #[allow(clippy::too_many_arguments)]
+    fn new(
+        function: &Any<'_>,
+        inputs: &Any<'_>,
+        outputs: &Any<'_>,
+        gradient: Option<&Any<'_>>,
+        jacobian: Option<&Any<'_>>,
+        apply_jacobian: Option<&Any<'_>>,
+        apply_hessian: Option<&Any<'_>>,
+        #[pyo3(from_py_with = Bound::is_truthy)] cache: bool,
+    ) -> PyResult<Self> {
+        let (ins, outs) = (sizes("inputs", inputs)?, sizes("outputs", outputs)?);
+        let (i, o) = (&ins[..], &outs[..]);
+        let f = PieceFunction::new("function", function, &[i], o)?;
+        let mut piece = Piece::new(i, o, move |x| f.call(&[x])).map_err(to_python)?.serial();
+        if let Some(function) = gradient {
+            let f = PieceFunction::new("gradient", function, &[i, o], i)?;
+            piece = piece.with_gradient(move |x, s| f.call(&[x, s]));
+        }
+        if let Some(function) = jacobian {
+            let f = PieceFunction::new("jacobian", function, &[i], o)?;
+            piece = piece.with_jacobian(move |x| f.call_for_matrix(x));
+        }
+        if let Some(function) = apply_jacobian {
+            let f = PieceFunction::new("apply_jacobian", function, &[i, i], o)?;
+            piece = piece.with_apply_jacobian(move |x, v| f.call(&[x, v]));
+        }
+        if let Some(function) = apply_hessian {
+            let f = PieceFunction::new("apply_hessian", function, &[i, i, o], i)?;
+            piece = piece.with_apply_hessian(move |x, v, s| f.call(&[x, v, s]));
+        }
+        Ok(Self(if cache { piece.cached() } else { piece }))
+    }
+
+    /// No input, and `value` as its output.
+    #[staticmethod]
+    fn constant(value: &Any<'_>) -> PyResult<Self> {
+        made(Piece::constant(&flat("value", value)?))
+    }
+
+    /// matrix @ x + offset.
+    #[staticmethod]
+    #[pyo3(signature = (matrix, offset = None))]
+    fn affine(matrix: &Any<'_>, offset: Option<&Any<'_>>) -> PyResult<Self> {
+        let matrix = Input::new("matrix", matrix)?;
+        let [rows @ (1..), (1..)] = *matrix.shape() else {
+            return Err(matrix.wrong_shape("(m, n)"));
+        };
+        let entries = matrix.to_vec()?;
+        let offset = optional("offset", offset, flat)?.unwrap_or_else(|| vec![0.0; rows]);
+        if offset.len() != rows {
+            return Err(invalid("offset", format!("must hold {rows} numbers, one for each row")));
+        }
+        made(Piece::affine(&entries, &offset))
+    }
+
+    /// "exp", "log", "sqrt", "square", "tanh" or "logistic" of each of `size` numbers.
+    #[staticmethod]
+    fn elementwise(function: &Any<'_>, size: &Any<'_>) -> PyResult<Self> {
+        let functions = [
+            ("exp", Elementwise::Exp),
+            ("log", Elementwise::Log),
+            ("sqrt", Elementwise::Sqrt),
+            ("square", Elementwise::Square),
+            ("tanh", Elementwise::Tanh),
+            ("logistic", Elementwise::Logistic),
+        ];
+        made(Piece::elementwise(choice("function", function, &functions)?, count("size", size)?))
+    }
+
+    /// One vector, cut into outputs of these sizes.
+    #[staticmethod]
+    fn split(sizes: &Any<'_>) -> PyResult<Self> {
+        made(Piece::split(&each("sizes", sizes, count)?))
+    }
+
+    /// Inputs of these sizes, end to end as one vector.
+    #[staticmethod]
+    fn join(sizes: &Any<'_>) -> PyResult<Self> {
+        made(Piece::join(&each("sizes", sizes, count)?))
+    }
+
+    /// The sum of `terms` vectors of one size.
+    #[staticmethod]
+    fn sum(size: &Any<'_>, terms: &Any<'_>) -> PyResult<Self> {
+        made(Piece::sum(count("size", size)?, count("terms", terms)?))
+    }
+
+    /// The log density of a law, a Prior, a Gaussian or any other Map.
+    #[staticmethod]
+    fn density(law: &Any<'_>) -> PyResult<Self> {
+        made(Piece::density(PyMap::from_argument("law", law)?))
+    }
+
+    /// The log density of independent normals, of the inputs x, mean and one variance.
+    #[staticmethod]
+    fn normal_density(size: &Any<'_>) -> PyResult<Self> {
+        made(Piece::normal_density(count("size", size)?))
+    }
+
+    /// The length of x.
+    #[getter]
+    fn dim(&self) -> usize {
+        self.0.dim()
+    }
+
+    /// The size of each input.
+    #[getter]
+    fn input_sizes(&self) -> Vec<usize> {
+        self.0.input_sizes().to_vec()
+    }
+
+    /// The size of each output.
+    #[getter]
+    fn output_sizes(&self) -> Vec<usize> {
+        self.0.output_sizes().to_vec()
+    }
+
+    /// How often each supplied function has run.
+    #[getter]
+    fn calls<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        by_name(py, Call::ALL.map(|call| (call, self.0.usage(call).calls)))
+    }
+
+    /// The wall time that each supplied function has taken.
+    #[getter]
+    fn seconds<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        by_name(py, Call::ALL.map(|call| (call, self.0.usage(call).time.as_secs_f64())))
+    }
+
+    /// The outputs end to end, at one point or at each row of a batch. A scalar output has no axis.
+    fn __call__<'py>(&self, x: &Any<'py>) -> PyResult<Any<'py>> {
+        let (py, input, dim) = (x.py(), Input::new("x", x)?, self.0.dim());
+        let mut shape = match *input.shape() {
+            [len] if len == dim => vec![],
+            [count, len] if len == dim => vec![count],
+            _ => return Err(input.wrong_shape(&format!("({dim},) or (n, {dim})"))),
+        };
+        let (points, mut values) = (input.to_vec()?, Vec::new());
+        for row in 0..shape.first().copied().unwrap_or(1) {
+            py.check_signals()?;
+            values.extend(at(py, &points[row * dim..][..dim], |x| self.0.evaluate(x))?);
+        }
+        shape.extend(Some(self.0.output_dim()).filter(|&len| len > 1));
+        match shape.is_empty() {
+            true => Ok(values[0].into_pyobject(py)?.into_any()),
+            false => Ok(array::moved(py, values, &shape)?.into_any()),
+        }
+    }
+
+    /// J.T @ sensitivity. A scalar output needs no `sensitivity`.
+    #[pyo3(signature = (x, sensitivity = None))]
+    fn gradient<'py>(&self, x: &Any<'py>, sensitivity: Option<&Any<'py>>) -> PyResult<Array<'py>> {
+        let s = self.sensitivity(sensitivity)?;
+        array_at(x, &[self.0.dim()], |x| self.0.gradient(x, &s))
+    }
+
+    /// J, with a row for each output number and a column for each input number.
+    fn jacobian<'py>(&self, x: &Any<'py>) -> PyResult<Array<'py>> {
+        array_at(x, &[self.0.output_dim(), self.0.dim()], |x| self.0.jacobian(x))
+    }
+
+    /// J @ direction.
+    fn apply_jacobian<'py>(&self, x: &Any<'py>, direction: &Any<'py>) -> PyResult<Array<'py>> {
+        let v = flat("direction", direction)?;
+        array_at(x, &[self.0.output_dim()], |x| self.0.apply_jacobian(x, &v))
+    }
+
+    /// The Hessian of sensitivity @ f, times `direction`. With `gauss_newton`, only densities
+    /// give their second derivatives.
+    #[pyo3(signature = (x, direction, sensitivity = None, *, gauss_newton = false))]
+    fn apply_hessian<'py>(
+        &self,
+        x: &Any<'py>,
+        direction: &Any<'py>,
+        sensitivity: Option<&Any<'py>>,
+        #[pyo3(from_py_with = Bound::is_truthy)] gauss_newton: bool,
+    ) -> PyResult<Array<'py>> {
+        let (v, s) = (flat("direction", direction)?, self.sensitivity(sensitivity)?);
+        let apply = if gauss_newton { Piece::apply_gauss_newton } else { Piece::apply_hessian };
+        array_at(x, &[self.0.dim()], |x| apply(&self.0, x, &v, &s))
+    }
+
+    /// The relative error at `x` of each supplied derivative, against central differences.
+    fn check_derivatives<'py>(&self, x: &Any<'py>) -> PyResult<Bound<'py, PyDict>> {
+        by_name(x.py(), at(x.py(), &flat("x", x)?, |x| self.0.check_derivatives(x))?)
+    }
+
+    fn __repr__(this: &Bound<'_, Self>) -> PyResult<String> {
+        let (class, piece) = (this.get_type().name()?, &this.get().0);
+        let (inputs, outputs) = (piece.input_sizes(), piece.output_sizes());
+        Ok(format!("<pullback.{class} from sizes {inputs:?} to {outputs:?}>"))
+    }
+}
+
+impl PyPiece {
+    fn sensitivity(&self, given: Option<&Any<'_>>) -> PyResult<Vec<f64>> {
+        match given {
+            Some(given) => flat("sensitivity", given),
+            None if self.0.output_dim() == 1 => Ok(vec![1.0]),
+            None => Err(invalid("sensitivity", "must be given unless the output is one number")),
+        }
+    }
+}
+
+/// Named pieces joined into one, with derivatives by the chain rule.
+///
+/// `inputs` gives the size of each free input, and `nodes` a tuple (piece, source, ...) for each
+/// node. A source is the name of an input or a node, or "name[k]" for output k of several.
+/// `outputs` is a source or a list of them.
+#[pyclass(name = "Graph", module = "pullback", extends = PyPiece, frozen)]
+pub struct PyGraph {
+    input_names: Vec<String>,
+}
+
+#[pymethods]
+impl PyGraph {
+    #[new]
+    fn new(
+        inputs: &Bound<'_, PyDict>,
+        nodes: &Bound<'_, PyDict>,
+        outputs: &Any<'_>,
+    ) -> PyResult<PyClassInitializer<Self>> {
+        let (mut graph, mut input_names) = (Graph::default(), Vec::new());
+        for (name, size) in inputs.copy()? {
+            let name = text("each key of inputs", &name)?;
+            graph = graph.input(&name, count(&format!("inputs[{name:?}]"), &size)?);
+            input_names.push(name);
+        }
+        for (name, entry) in nodes.copy()? {
+            let name = text("each key of nodes", &name)?;
+            let title = format!("node {name:?}");
+            let refused = || wrong_type(&title, "a tuple (piece, source, ...)", &entry);
+            let parts = match entry.is_instance_of::<PyPiece>() {
+                true => vec![entry.clone()],
+                false => entry.extract::<Vec<Any<'_>>>().map_err(|_| refused())?,
+            };
+            let (piece, sources) = parts.split_first().ok_or_else(refused)?;
+            let piece = piece.cast::<PyPiece>().map_err(|_| {
+                wrong_type(&format!("the first entry of {title}"), "a Piece", piece)
+            })?;
+            let sources = sources.iter().map(|from| text(&format!("each source of {title}"), from));
+            graph =
+                graph.node(&name, piece.get().0.clone(), &sources.collect::<PyResult<Vec<_>>>()?);
+        }
+        let outputs = match outputs.is_instance_of::<PyString>() {
+            true => vec![text("outputs", outputs)?],
+            false => each("outputs", outputs, text)?,
+        };
+        Ok(PyClassInitializer::from(made(graph.build(&outputs))?)
+            .add_subclass(Self { input_names }))
+    }
+
+    /// The coordinates of each free input within x: the blocks of a GibbsKernel.
+    #[getter]
+    fn blocks<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyDict>> {
+        let (py, blocks) = (this.py(), PyDict::new(this.py()));
+        for (name, block) in this.get().input_names.iter().zip(this.as_super().get().0.blocks()) {
+            blocks.set_item(name, PyRange::new(py, block.start as isize, block.end as isize)?)?;
+        }
+        Ok(blocks)
+    }
+
+    /// The graph in Graphviz's DOT language.
+    fn to_dot(this: &Bound<'_, Self>) -> String {
+        this.as_super().get().0.to_dot().unwrap_or_default()
+    }
+}
+
+fn made(piece: pullback::Result<Piece>) -> PyResult<PyPiece> {
+    piece.map(PyPiece).map_err(to_python)
+}
+
+fn sizes(name: &str, value: &Any<'_>) -> PyResult<Vec<usize>> {
+    if value.len().is_ok() { each(name, value, count) } else { Ok(vec![count(name, value)?]) }
+}
+
+fn text(name: &str, value: &Any<'_>) -> PyResult<String> {
+    value.cast::<PyString>().map_err(|_| wrong_type(name, "a str", value))?.extract()
+}
+
+fn by_name<'py, T: IntoPyObject<'py>>(
+    py: Python<'py>,
+    entries: impl IntoIterator<Item = (Call, T)>,
+) -> PyResult<Bound<'py, PyDict>> {
+    let dict = PyDict::new(py);
+    entries.into_iter().try_for_each(|(call, value)| dict.set_item(call.name(), value))?;
+    Ok(dict)
+}
+
+/// Does `work` without the GIL, and names the point if the model fails.
+fn at<T: Send>(
+    py: Python<'_>,
+    x: &[f64],
+    work: impl FnOnce(&[f64]) -> pullback::Result<T> + Send,
+) -> PyResult<T> {
+    py.detach(|| work(x)).map_err(|error| match error {
+        Error::Model { source, .. } => {
+            to_python(Error::Model { source, point: x.to_vec(), batch: 1 })
+        }
+        other => to_python(other),
+    })
+}
+
+fn array_at<'py>(
+    x: &Any<'py>,
+    shape: &[usize],
+    work: impl FnOnce(&[f64]) -> pullback::Result<Vec<f64>> + Send,
+) -> PyResult<Array<'py>> {
+    array::moved(x.py(), at(x.py(), &flat("x", x)?, work)?, shape)
+}

@@ -1,0 +1,301 @@
+//! A function of several vectors with several vector values, and its use as a [`Model`].
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::ledger::{Call, Ledger, Usage};
+use super::wiring::Wiring;
+use crate::model::{Model, Quantity};
+use crate::run::{Error, Result};
+
+type Unary = Arc<dyn Fn(&[f64]) -> Result<Vec<f64>> + Send + Sync>;
+type Binary = Arc<dyn Fn(&[f64], &[f64]) -> Result<Vec<f64>> + Send + Sync>;
+type Ternary = Arc<dyn Fn(&[f64], &[f64], &[f64]) -> Result<Vec<f64>> + Send + Sync>;
+
+/// Keeps every sum of sizes far from overflow.
+const MAX_LEN: usize = i32::MAX as usize;
+
+/// A function f from several vectors to several vectors, with whichever derivatives are known.
+///
+/// The inputs lie end to end in one slice x, as does a direction v. So do the outputs, and a
+/// sensitivity s. A function reports its own failure with [`Error::model`].
+///
+/// A piece is a [`Quantity`], and with one scalar output a [`Model`]. Clones share their counts
+/// and their cache.
+#[derive(Clone)]
+pub struct Piece {
+    inputs: Vec<usize>,
+    outputs: Vec<usize>,
+    function: Unary,
+    pub(super) gradient: Option<Binary>,
+    pub(super) jacobian: Option<Unary>,
+    pub(super) apply_jacobian: Option<Binary>,
+    pub(super) apply_hessian: Option<Ternary>,
+    pub(super) wiring: Option<Arc<Wiring>>,
+    /// Whether its gradient is the chain rule on `wiring`, and has not been replaced.
+    pub(super) is_chained: bool,
+    /// Whether it is a log density, or a graph that holds one.
+    pub(super) has_density: bool,
+    pub(super) is_concurrent: bool,
+    is_cached: bool,
+    ledger: Arc<Ledger>,
+}
+
+impl Piece {
+    /// The piece x ↦ `function(x)`, whose inputs and outputs have the given sizes.
+    pub fn new(
+        inputs: &[usize],
+        outputs: &[usize],
+        function: impl Fn(&[f64]) -> Result<Vec<f64>> + Send + Sync + 'static,
+    ) -> Result<Self> {
+        check_sizes("inputs", inputs)?;
+        check_sizes("outputs", outputs)?;
+        if outputs.is_empty() {
+            return Err(Error::invalid("outputs", "must not be empty"));
+        }
+        Ok(Self {
+            inputs: inputs.to_vec(),
+            outputs: outputs.to_vec(),
+            function: Arc::new(function),
+            gradient: None,
+            jacobian: None,
+            apply_jacobian: None,
+            apply_hessian: None,
+            wiring: None,
+            is_chained: false,
+            has_density: false,
+            is_concurrent: true,
+            is_cached: false,
+            ledger: Arc::default(),
+        })
+    }
+
+    /// Supplies (x, s) ↦ Jᵀs, as an adjoint solver gives it.
+    pub fn with_gradient(
+        self,
+        function: impl Fn(&[f64], &[f64]) -> Result<Vec<f64>> + Send + Sync + 'static,
+    ) -> Self {
+        Self { gradient: Some(Arc::new(function)), is_chained: false, ..self }
+    }
+
+    /// Supplies x ↦ J, with one row for each output number, row after row.
+    pub fn with_jacobian(
+        self,
+        function: impl Fn(&[f64]) -> Result<Vec<f64>> + Send + Sync + 'static,
+    ) -> Self {
+        Self { jacobian: Some(Arc::new(function)), ..self }
+    }
+
+    /// Supplies (x, v) ↦ Jv.
+    pub fn with_apply_jacobian(
+        self,
+        function: impl Fn(&[f64], &[f64]) -> Result<Vec<f64>> + Send + Sync + 'static,
+    ) -> Self {
+        Self { apply_jacobian: Some(Arc::new(function)), ..self }
+    }
+
+    /// Supplies (x, v, s) ↦ ∇²(sᵀf) v.
+    pub fn with_apply_hessian(
+        self,
+        function: impl Fn(&[f64], &[f64], &[f64]) -> Result<Vec<f64>> + Send + Sync + 'static,
+    ) -> Self {
+        Self { apply_hessian: Some(Arc::new(function)), ..self }
+    }
+
+    /// Reuses the last value when the point repeats. The function must depend on nothing else.
+    pub fn cached(self) -> Self {
+        Self { is_cached: true, ..self }
+    }
+
+    /// Has samplers call it, and any graph that holds it, only from the thread that began the run.
+    pub fn serial(self) -> Self {
+        Self { is_concurrent: false, ..self }
+    }
+
+    /// The size of each input.
+    pub fn input_sizes(&self) -> &[usize] {
+        &self.inputs
+    }
+
+    /// The size of each output.
+    pub fn output_sizes(&self) -> &[usize] {
+        &self.outputs
+    }
+
+    /// The length of x.
+    pub fn dim(&self) -> usize {
+        self.inputs.iter().sum()
+    }
+
+    /// The length of f(x).
+    pub fn output_dim(&self) -> usize {
+        self.outputs.iter().sum()
+    }
+
+    /// The coordinates of each input within x: the blocks of a Gibbs sampler.
+    pub fn blocks(&self) -> Vec<Range<usize>> {
+        spans(0, &self.inputs)
+    }
+
+    /// How often the function that was supplied for `call` has run, and for how long.
+    pub fn usage(&self, call: Call) -> Usage {
+        self.ledger.usage(call)
+    }
+
+    /// The graph in Graphviz's DOT language, if the piece was built from one.
+    pub fn to_dot(&self) -> Option<String> {
+        self.wiring.as_ref().map(|wiring| wiring.to_dot())
+    }
+
+    /// f(x).
+    pub fn evaluate(&self, x: &[f64]) -> Result<Vec<f64>> {
+        check_len("x", x, self.dim())?;
+        let work = || self.run(Call::Evaluate, self.output_dim(), || (self.function)(x));
+        if self.is_cached { self.ledger.cached(x, work) } else { work() }
+    }
+
+    /// Refuses, as the argument `name`, a piece that cannot be a log density.
+    pub fn check_scalar(&self, name: &str) -> Result<()> {
+        if self.outputs == [1] {
+            return Ok(());
+        }
+        Err(Error::invalid(name, format!("must have one output of size 1, not {:?}", self.outputs)))
+    }
+
+    /// Counts and times a supplied function, which must return `len` numbers.
+    pub(super) fn run(
+        &self,
+        call: Call,
+        len: usize,
+        work: impl FnOnce() -> Result<Vec<f64>>,
+    ) -> Result<Vec<f64>> {
+        let values = self.ledger.record(call, work)?;
+        if values.len() != len {
+            let reason = format!("must return {len} numbers, not {}", values.len());
+            return Err(Error::invalid(call.name(), reason));
+        }
+        Ok(values)
+    }
+
+    fn chain(&self) -> Option<&Wiring> {
+        self.wiring.as_deref().filter(|_| self.is_chained)
+    }
+
+    fn check_batch(&self, points: &[f64], count: usize) -> Result<()> {
+        match points.len().checked_div(count) {
+            Some(dim) if dim == self.dim() && dim > 0 => Ok(()),
+            dim => Err(Error::invalid(
+                "the piece",
+                format!("takes {} variables, but was given {}", self.dim(), dim.unwrap_or(0)),
+            )),
+        }
+    }
+
+    /// A scalar value and, where that is finite, its gradient. A graph runs forward only once.
+    fn value_and_gradient(&self, x: &[f64], gradient: &mut [f64]) -> Result<f64> {
+        let Some(wiring) = self.chain() else {
+            let value = self.evaluate(x)?[0];
+            if value.is_finite() {
+                gradient.copy_from_slice(&self.gradient(x, &[1.0])?);
+            }
+            return Ok(value);
+        };
+        let tape = self.ledger.record(Call::Evaluate, || wiring.forward(x))?;
+        let value = wiring.outputs_of(&tape)[0];
+        if value.is_finite() {
+            let backward = || wiring.backward(&tape, &[1.0]);
+            gradient.copy_from_slice(&self.run(Call::Gradient, x.len(), backward)?);
+        }
+        Ok(value)
+    }
+}
+
+impl Model for Piece {
+    fn evaluate(&self, points: &[f64], values: &mut [f64]) -> Result<()> {
+        self.check_scalar("the piece")?;
+        self.check_batch(points, values.len())?;
+        for (x, value) in points.chunks_exact(self.dim()).zip(values) {
+            *value = self.evaluate(x)?[0];
+        }
+        Ok(())
+    }
+
+    /// Whether no part of it needs differences. Samplers take those themselves, and count them.
+    fn has_gradient(&self) -> bool {
+        match self.chain() {
+            Some(wiring) => wiring.nodes.iter().all(|node| node.piece.has_gradient()),
+            None => {
+                self.inputs.is_empty()
+                    || self.gradient.is_some()
+                    || self.jacobian.is_some()
+                    || self.apply_jacobian.is_some()
+            }
+        }
+    }
+
+    fn evaluate_with_gradient(
+        &self,
+        points: &[f64],
+        values: &mut [f64],
+        gradients: &mut [f64],
+    ) -> Result<()> {
+        self.check_scalar("the piece")?;
+        self.check_batch(points, values.len())?;
+        let rows = points.chunks_exact(self.dim()).zip(gradients.chunks_exact_mut(self.dim()));
+        for ((x, gradient), value) in rows.zip(values) {
+            *value = self.value_and_gradient(x, gradient)?;
+        }
+        Ok(())
+    }
+
+    fn is_concurrent(&self) -> bool {
+        self.is_concurrent
+    }
+
+    fn is_pointwise(&self) -> bool {
+        true
+    }
+}
+
+impl Quantity for Piece {
+    fn evaluate(&self, points: &[f64], dim: usize, outputs: &mut Vec<f64>) -> Result<()> {
+        self.check_batch(points, points.len() / dim.max(1))?;
+        points
+            .chunks_exact(self.dim())
+            .try_for_each(|x| self.evaluate(x).map(|y| outputs.extend(y)))
+    }
+
+    fn is_concurrent(&self) -> bool {
+        self.is_concurrent
+    }
+
+    fn is_pointwise(&self) -> bool {
+        true
+    }
+}
+
+/// Where vectors of these sizes lie when put end to end from `start`.
+pub(super) fn spans(mut start: usize, sizes: &[usize]) -> Vec<Range<usize>> {
+    let next = |size: &usize| {
+        start += size;
+        start - size..start
+    };
+    sizes.iter().map(next).collect()
+}
+
+pub(super) fn check_sizes(name: &str, sizes: &[usize]) -> Result<()> {
+    if sizes.contains(&0) {
+        return Err(Error::invalid(name, "must not have a size of 0"));
+    }
+    if sizes.iter().fold(0usize, |sum, &size| sum.saturating_add(size)) > MAX_LEN {
+        return Err(Error::invalid(name, format!("must hold at most {MAX_LEN} numbers")));
+    }
+    Ok(())
+}
+
+pub(super) fn check_len(name: &str, values: &[f64], len: usize) -> Result<()> {
+    if values.len() == len {
+        return Ok(());
+    }
+    Err(Error::invalid(name, format!("must hold {len} numbers, not {}", values.len())))
+}
