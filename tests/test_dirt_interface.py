@@ -54,9 +54,10 @@ def test_fixed_settings_appear_in_the_report(ratio):
     assert "num_layers=3" in repr(dirt)
 
 
-def test_a_larger_basis_costs_more_evaluations():
-    small, large = (build(**FIXED | {"basis": pb.LagrangeP(order, 20)}) for order in (1, 3))
-    assert small.evaluations == build(**FIXED).evaluations < large.evaluations
+def test_a_larger_basis_costs_more_evaluations_in_a_sweep():
+    once = FIXED | {"max_sweeps": 1}
+    small, large = (build(**once | {"basis": pb.LagrangeP(order, 20)}) for order in (1, 3))
+    assert small.evaluations == build(**once).evaluations < large.evaluations
 
 
 def test_a_seed_repeats_the_map_on_any_threads_and_a_fresh_one_is_recorded():
