@@ -109,12 +109,12 @@ class Peer:
         torch.set_num_threads(1)
         torch.set_default_dtype(torch.float64)
         torch.manual_seed(1)
-        self.library, self.array = deep_tensor, torch.from_numpy
+        self.package, self.array = deep_tensor, torch.from_numpy
         self.dim, self.rank = dim, rank
         self.potential = Potential(torch.sin)
 
     def build(self) -> None:
-        peer = self.library
+        peer = self.package
         options = peer.TTOptions(
             tt_method="fixed_rank", max_als=1, init_rank=self.rank, max_rank=self.rank, verbose=0
         )
@@ -139,7 +139,7 @@ class Peer:
         return getattr(self.dirt, method)(points)[0]
 
     def pcn(self) -> None:
-        self.library.run_irt_pcn(self.potential, self.dirt, PEER_STEPS, dt=1.0, verbose=False)
+        self.package.run_irt_pcn(self.potential, self.dirt, PEER_STEPS, dt=1.0, verbose=False)
 
 
 def best_time(work: Callable[[], object], potential: Potential, budget: float) -> float:

@@ -8,6 +8,7 @@ use super::newton::Ascent;
 use super::{LogDensity, evaluate};
 use crate::map::Affine;
 use crate::math::climber::{Climber, Outcome, along, is_cliff};
+use crate::math::identity;
 use crate::math::normal::LOG_SQRT_2PI;
 use crate::run::Result;
 
@@ -55,7 +56,7 @@ impl Mode {
 
     /// The mode of N(0, I).
     pub(crate) fn standard(dim: usize) -> Self {
-        let precision = (0..dim * dim).map(|at| f64::from(at % (dim + 1) == 0)).collect();
+        let precision = identity(dim);
         let log_density = -(dim as f64) * LOG_SQRT_2PI;
         Self { centre: vec![0.0; dim], log_density, precision, log_mass: 0.0 }
     }

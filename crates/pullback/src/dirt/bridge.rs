@@ -1,8 +1,9 @@
 //! The densities that lead from the first guess to the target, and the choice of temperatures.
 
 use super::mixture::{Mixture, TemperedMode};
-use super::pool::{Pool, Samples, Shares, log_add};
+use super::pool::{Pool, Samples, Shares};
 use crate::approximate::Mode;
+use crate::math::sums::log_add;
 use crate::run::Result;
 
 /// The share of a bridge density that the guards together may hold.

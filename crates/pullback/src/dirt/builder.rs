@@ -97,7 +97,7 @@ impl<'a> Builder<'a> {
             self.hopeless = imitation.as_ref().map_or(1.0, |(found, _)| found.report.hellinger);
             if is_poor { self.add_trains().map(Some) } else { Ok(None) }
         });
-        let tempered = self.unless_capped(outcome, Some(Stop::MaxEvaluations))?;
+        let tempered = self.target.unless_capped(outcome, |_| Some(Stop::MaxEvaluations))?;
         let is_better = self.bridge.beta == 1.0 && self.hellinger <= self.hopeless;
         let Some((imitation, fit_error)) = imitation.filter(|_| !is_better) else {
             return Ok(tempered.unwrap_or(Stop::NoProgress));
@@ -114,13 +114,7 @@ impl<'a> Builder<'a> {
             return Ok(report.stop);
         }
         let outcome = self.add_trains();
-        self.unless_capped(outcome, Stop::MaxEvaluations)
-    }
-
-    fn unless_capped<T>(&mut self, outcome: Result<T>, capped: T) -> Result<T> {
-        outcome.or_else(
-            |error| if self.target.reached.take().is_some() { Ok(capped) } else { Err(error) },
-        )
+        self.target.unless_capped(outcome, |_| Stop::MaxEvaluations)
     }
 
     /// Finds the modes, fits a mixture by regression, and makes layers that imitate it. With them

@@ -30,13 +30,15 @@ pub struct Imitation {
 
 impl Imitation {
     pub fn beneath(&self, prior: Arc<dyn Map>) -> Result<Composition> {
-        let compose =
-            |first_guess, layers| Composition { first_guess, layers, warnings: Vec::new() };
-        let Some(subspace) = &self.subspace else { return Ok(compose(prior, self.layers.clone())) };
-        let inner =
-            Arc::new(compose(Arc::new(Affine::standard(subspace.dim())?), self.layers.clone()));
+        let Some(subspace) = &self.subspace else {
+            return Ok(Composition::new(prior, self.layers.clone()));
+        };
+        let inner = Arc::new(Composition::new(
+            Arc::new(Affine::standard(subspace.dim())?),
+            self.layers.clone(),
+        ));
         let lifted = Lifted { outer: prior, subspace: Some(Arc::new(subspace.clone())), inner };
-        Ok(compose(Arc::new(lifted), Vec::new()))
+        Ok(Composition::new(Arc::new(lifted), Vec::new()))
     }
 }
 
@@ -115,7 +117,7 @@ fn triangular_layers(
     let mut bent = builder(stream)?;
     if let Some(Single { layers, reports, .. }) = single {
         let first_guess = Arc::new(Affine::standard(dim)?);
-        bent.settle(Composition { first_guess, layers, warnings: Vec::new() }, reports)?;
+        bent.settle(Composition::new(first_guess, layers), reports)?;
     }
     finish(bent)
 }

@@ -2,9 +2,10 @@
 
 use super::Ratio;
 use super::bridge::Bridge;
-use super::pool::{Pool, Samples, Shares, choose, log_add};
+use super::pool::{Pool, Samples, Shares, choose};
 use super::target::{Target, transport};
 use crate::map::{Direction, Layer, TrainLayer};
+use crate::math::sums::log_add;
 use crate::run::{Result, Stream, fill_normal, zeros};
 use crate::tensor::{Cross, Growth};
 

@@ -3,10 +3,10 @@
 use faer::linalg::solvers::Solve;
 use faer::{Col, ColRef, Mat};
 
-use super::pool::log_add;
 use crate::approximate::Mode;
 use crate::map::{Affine, Map};
 use crate::math::normal;
+use crate::math::sums::log_add;
 use crate::run::{Result, Stream, fill_normal};
 
 /// Σ wₖ N(mₖ, Σₖ). The weights need not sum to 1.

@@ -6,7 +6,7 @@ use rand_distr::Exp1;
 use super::mixture::Mixture;
 use super::target::{Target, transport};
 use crate::map::{Direction, Layer};
-pub(super) use crate::math::sums::log_add;
+use crate::math::sums::log_add;
 use crate::run::{Result, Stream, fill_normal, zeros};
 
 /// Points, with what the target and the map so far say about them.

@@ -68,7 +68,7 @@ impl<'a> Target<'a> {
         first_guess: Arc<dyn Map>,
         monitor: &'a dyn Monitor,
     ) -> Self {
-        let base = Composition { first_guess, layers: Vec::new(), warnings: Vec::new() };
+        let base = Composition::new(first_guess, Vec::new());
         let (subspace, complement) = (None, stream(0, Purpose::Construction, 0));
         let (budget, deadline, reached) = (u64::MAX, None, None);
         Self { base, subspace, complement, evaluator, covers, monitor, budget, deadline, reached }
@@ -129,12 +129,18 @@ impl<'a> Target<'a> {
         Ok(())
     }
 
-    /// The cap that ended `outcome`, if one did. Other errors are passed on.
+    /// `outcome`, or else what `capped` makes of the cap that ended it. Other errors are passed on.
+    pub fn unless_capped<T>(
+        &mut self,
+        outcome: Result<T>,
+        capped: impl FnOnce(Cap) -> T,
+    ) -> Result<T> {
+        outcome.or_else(|error| self.reached.take().map(capped).ok_or(error))
+    }
+
+    /// The cap that ended `outcome`, if one did.
     pub fn cap_behind(&mut self, outcome: Result<()>) -> Result<Option<Cap>> {
-        match outcome {
-            Err(_) if self.reached.is_some() => Ok(self.reached.take()),
-            outcome => outcome.map(|()| None),
-        }
+        self.unless_capped(outcome.map(|()| None), Some)
     }
 
     /// ℓ(u) = log π(Q u) − log q(Q u), the log-likelihood if Q is the prior. It is finite or −∞.

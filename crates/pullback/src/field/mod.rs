@@ -13,12 +13,7 @@ pub(crate) use hessian::Hessian;
 pub use karhunen_loeve::KarhunenLoeve;
 pub use laplace::LowRankLaplace;
 
-use crate::math::sums::sum_over;
-
-#[inline]
-fn dot(a: &[f64], b: &[f64]) -> f64 {
-    sum_over([a, b], |[a, b]| a * b)
-}
+use crate::math::sums::dot;
 
 /// Adds `weight` times `term` to `sum`.
 #[inline]

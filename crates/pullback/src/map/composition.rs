@@ -18,6 +18,10 @@ pub struct Composition {
 }
 
 impl Composition {
+    pub fn new(first_guess: Arc<dyn Map>, layers: Vec<Layer>) -> Self {
+        Self { first_guess, layers, warnings: Vec::new() }
+    }
+
     fn apply(
         &self,
         direction: Direction,

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{Direction, Map, Subset};
-use crate::math::normal;
-use crate::math::sums::sum_over;
+use crate::math::sums::dot;
+use crate::math::{identity, normal};
 use crate::run::{Error, Result};
 
 /// The orthonormal rows of a k × d matrix U.
@@ -16,10 +16,7 @@ pub struct Subspace {
 
 impl Subspace {
     pub fn whole(dim: usize) -> Self {
-        Self {
-            full_dim: dim,
-            rows: (0..dim * dim).map(|at| f64::from(at % (dim + 1) == 0)).collect(),
-        }
+        Self { full_dim: dim, rows: identity(dim) }
     }
 
     pub fn reordered(&self, order: &[usize]) -> Self {
@@ -34,7 +31,7 @@ impl Subspace {
     /// v = U u for each point.
     pub fn project(&self, us: &[f64]) -> Vec<f64> {
         let rows = self.rows.chunks_exact(self.full_dim);
-        let project = |u| rows.clone().map(move |row| sum_over([row, u], |[a, b]| a * b));
+        let project = |u| rows.clone().map(move |row| dot(row, u));
         us.chunks_exact(self.full_dim).flat_map(project).collect()
     }
 

@@ -92,9 +92,7 @@ pub struct Climber {
 impl Climber {
     /// Starts at `point`, where the function is `value`, which must be finite.
     pub fn new(point: &[f64], value: f64) -> Self {
-        let dim = point.len();
-        let identity = (0..dim * dim).map(|i| f64::from(i % (dim + 1) == 0)).collect();
-        Self::with_frame(point, value, identity)
+        Self::with_frame(point, value, super::identity(point.len()))
     }
 
     /// Starts with a guess at the frame, one column after another.

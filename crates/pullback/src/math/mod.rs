@@ -11,3 +11,8 @@ pub(crate) mod lanes;
 pub(crate) mod maxvol;
 pub(crate) mod panels;
 pub(crate) mod sums;
+
+/// The entries of the identity matrix.
+pub(crate) fn identity(dim: usize) -> Vec<f64> {
+    (0..dim * dim).map(|at| f64::from(at % (dim + 1) == 0)).collect()
+}

@@ -23,6 +23,12 @@ pub(crate) fn sum_over<const N: usize>(rows: [&[f64]; N], term: impl Fn([f64; N]
     (0..len % PARTS).fold(sum, |sum, at| sum + term(rows.map(|(_, rest)| rest[at])))
 }
 
+/// Σᵢ aᵢ bᵢ.
+#[inline]
+pub(crate) fn dot(a: &[f64], b: &[f64]) -> f64 {
+    sum_over([a, b], |[a, b]| a * b)
+}
+
 /// log(eᵃ + eᵇ).
 #[inline]
 pub(crate) fn log_add(a: f64, b: f64) -> f64 {

@@ -1,8 +1,9 @@
 //! Every draw evaluated so far, with the density that it was in effect drawn from.
 
 use super::Blend;
-use crate::dirt::pool::{Shares, log_add};
+use crate::dirt::pool::Shares;
 use crate::math::normal;
+use crate::math::sums::log_add;
 use crate::run::Result;
 
 /// With nₖ draws from proposal qₖ, the *coverage* is c = Σₖ nₖ qₖ, and ∫ f ≈ Σᵢ f(uᵢ)/c(uᵢ).

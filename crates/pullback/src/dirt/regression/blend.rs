@@ -1,12 +1,11 @@
 //! A mixture of polynomial maps.
 
 use crate::approximate::Mode;
-use crate::dirt::pool::log_add;
 use crate::map::polynomial::Role;
 use crate::map::{Affine, Direction, Map, PolynomialLayer};
 use crate::math::elementary;
 use crate::math::normal::{self, LOG_SQRT_2PI};
-use crate::math::sums::sum_over;
+use crate::math::sums::{log_add, sum_over};
 use crate::run::{Result, Stream, fill_normal, for_each, zeros};
 
 /// Points in one parallel task.

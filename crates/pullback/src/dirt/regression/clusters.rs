@@ -6,7 +6,7 @@ use faer::{Mat, Side};
 use super::archive::Archive;
 use super::{Blend, Component, Order};
 use crate::approximate::Mode;
-use crate::dirt::pool::log_add;
+use crate::math::sums::log_add;
 use crate::run::Result;
 
 /// The Gaussian with the weighted mean and covariance of the points, and the weights' sum as its

@@ -3,7 +3,7 @@
 use super::clusters::patch;
 use super::coverage::log_unseen;
 use super::{Aim, Archive, Blend, refit};
-use crate::dirt::pool::log_add;
+use crate::math::sums::log_add;
 use crate::run::{Monitor, Result};
 
 /// Components take time to fit, so there is at most one for 200 effective draws, within this range.

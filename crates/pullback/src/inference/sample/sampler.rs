@@ -9,7 +9,7 @@ use super::attempt::Attempt;
 use super::{SampleOptions, SampleResult, local};
 use crate::approximate::LARGEST_DIM;
 use crate::dirt::{Blend, Cap, Covers, Extra, Learner, MixtureMap, Target, first_samples};
-use crate::estimate::{rhat_limit, tail_doubt};
+use crate::estimate::{MIN_ESS, rhat_limit, tail_doubt};
 use crate::map::Map;
 use crate::mcmc::{ChainOptions, MCMCResult, Provenance, Stopped, StoppedBy};
 use crate::model::{Evaluator, Model, Returns};
@@ -22,8 +22,6 @@ const LEAST_BATCH: usize = 128;
 const LARGEST_BATCH: usize = 4096;
 /// How often draws may be given up for a better map.
 const MOST_RESTARTS: usize = 8;
-/// Diagnostics of fewer effective draws cannot be trusted, so no run aims lower.
-const LEAST_ESS: usize = 400;
 
 /// With more variables, it pays to look for the few directions that the data inform.
 const MANY_VARIABLES: usize = 80;
@@ -70,7 +68,8 @@ impl<'a> Sampler<'a> {
         Ok(Self {
             log_likelihood,
             options,
-            wanted: options.ess.max(LEAST_ESS) as f64,
+            // Diagnostics of fewer effective draws cannot be trusted.
+            wanted: MIN_ESS.max(options.ess as f64),
             attempt: Attempt::new(MixtureMap::new(prior, None, &learner.fit, Blend::prior(dim))),
             earlier: None,
             learner,
@@ -292,11 +291,14 @@ impl<'a> Sampler<'a> {
             )));
         }
         let mut chains = self.repeated(stop)?;
+        if stop != StoppedBy::Ess {
+            return Ok(chains);
+        }
         // The draws cannot speak of a place that they were unlikely ever to reach.
         let lost = self
             .learner
             .mass_beyond(&self.attempt.map.proposal, self.attempt.len() as f64 / 3.0)?;
-        if stop == StoppedBy::Ess && lost > self.wanted.sqrt().recip() {
+        if lost > self.wanted.sqrt().recip() {
             chains.map_warnings.push(format!(
                 "earlier evaluations put {:.0}% of the mass where the map hardly reaches: run again with a larger ess",
                 100.0 * lost

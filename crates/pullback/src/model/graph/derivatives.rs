@@ -2,6 +2,7 @@
 
 use super::piece::check_len;
 use super::{Call, Piece};
+use crate::math::sums::dot;
 use crate::run::{Error, Purpose, Result, fill_normal, stream, zeros};
 
 /// Near ε^⅓, which balances rounding against truncation in a central difference.
@@ -180,10 +181,6 @@ fn unit(len: usize, at: usize) -> Vec<f64> {
 
 fn norm(values: &[f64]) -> f64 {
     values.iter().fold(0.0, |norm, value| value.hypot(norm))
-}
-
-fn dot(left: &[f64], right: &[f64]) -> f64 {
-    left.iter().zip(right).map(|(a, b)| a * b).sum()
 }
 
 pub(super) fn is_zero(values: &[f64]) -> bool {
