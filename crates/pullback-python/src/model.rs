@@ -252,6 +252,10 @@ impl Model for PyModel {
     }
 
     fn is_pointwise(&self) -> bool {
-        !self.vectorized || self.piece.is_some()
+        self.piece.as_ref().map_or(!self.vectorized, Piece::is_pointwise)
+    }
+
+    fn overlap(&self) -> Option<&pullback::run::Overlap> {
+        self.piece.as_ref().and_then(Piece::overlap)
     }
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use super::Model;
-use crate::run::{Error, Result, for_each, thread_count};
+use crate::run::{Error, Overlap, Result, for_each, thread_count};
 
 /// A batch that was quicker than this is not worth waking threads for.
 const WORTH_THREADS: Duration = Duration::from_micros(100);
@@ -108,6 +108,7 @@ impl<'a> Evaluator<'a> {
         let batch = Batch { points, values, gradients };
         match batch.values.len() {
             0 => return Ok(()),
+            2.. if self.model.overlap().is_some() => self.call_overlapping(batch)?,
             count if count > 1 && self.model.is_concurrent() => self.call_on_threads(batch)?,
             count if count > 1 && self.model.is_pointwise() => {
                 call_singly(self.model, self.on_error, batch)?
@@ -140,13 +141,21 @@ impl<'a> Evaluator<'a> {
 
     /// How often a point may be given to the model: a batch that fails is tried again singly.
     pub fn most_tries(&self) -> u64 {
-        let is_single = self.model.is_concurrent() || self.model.is_pointwise();
+        let model = self.model;
+        let is_single = model.is_concurrent() || model.is_pointwise() || model.overlap().is_some();
         if self.on_error == OnError::Reject && !is_single { 2 } else { 1 }
     }
 
     /// The model.
     pub fn model(&self) -> &'a dyn Model {
         self.model
+    }
+
+    #[inline(never)]
+    fn call_overlapping(&self, batch: Batch) -> Result<()> {
+        let (model, on_error) = (self.model, self.on_error);
+        let work = |single| call(model, on_error, single).map(drop);
+        model.overlap().map_or(Ok(()), |overlap| overlap.for_each(batch.split(1), work))
     }
 
     fn call_on_threads(&mut self, batch: Batch) -> Result<()> {
@@ -210,6 +219,10 @@ impl Model for ResidualsForGradient<'_> {
 
     fn is_pointwise(&self) -> bool {
         self.0.is_pointwise()
+    }
+
+    fn overlap(&self) -> Option<&Overlap> {
+        self.0.overlap()
     }
 }
 

@@ -1,6 +1,6 @@
 //! The [`Model`] trait, and plain functions as models.
 
-use crate::run::{BoxedError, Error, Result, with_scratch};
+use crate::run::{BoxedError, Error, Overlap, Result, with_scratch};
 
 /// A function with one scalar output, evaluated in batches.
 ///
@@ -55,6 +55,12 @@ pub trait Model: Send + Sync {
     /// names its point and no point is evaluated twice.
     fn is_pointwise(&self) -> bool {
         false
+    }
+
+    /// If it waits on other processes, how many calls to keep in flight, each with one point and
+    /// on a thread of its own. A model that wraps another must pass this on.
+    fn overlap(&self) -> Option<&Overlap> {
+        None
     }
 }
 
@@ -150,6 +156,11 @@ pub trait Quantity: Send + Sync {
     /// Whether it gains nothing from a batch, as for a [`Model`].
     fn is_pointwise(&self) -> bool {
         false
+    }
+
+    /// How many calls to keep in flight, as for a [`Model`].
+    fn overlap(&self) -> Option<&Overlap> {
+        None
     }
 }
 

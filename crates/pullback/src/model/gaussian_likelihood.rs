@@ -3,7 +3,7 @@
 use super::{Model, Quantity};
 use crate::distribution::Gaussian;
 use crate::map::Map;
-use crate::run::{Error, Result};
+use crate::run::{Error, Overlap, Result};
 
 /// log N(data; forward(x), Γ), with its normalising constant.
 ///
@@ -74,5 +74,9 @@ impl<F: Quantity> Model for GaussianLikelihood<F> {
 
     fn is_pointwise(&self) -> bool {
         self.forward.is_pointwise()
+    }
+
+    fn overlap(&self) -> Option<&Overlap> {
+        self.forward.overlap()
     }
 }

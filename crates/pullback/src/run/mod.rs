@@ -2,6 +2,7 @@
 
 mod error;
 mod monitor;
+mod overlap;
 mod pages;
 mod random;
 mod scratch;
@@ -10,6 +11,7 @@ mod threads;
 pub use error::{BoxedError, Error, Result, zeros};
 pub(crate) use monitor::Pacer;
 pub use monitor::{Monitor, Progress, Silent};
+pub use overlap::{Interrupt, Overlap};
 pub(crate) use pages::prefer_huge_pages;
 pub use random::{Purpose, Stream, fill_normal, seed_or_fresh, stream};
 pub(crate) use scratch::{Spares, with_scratch};

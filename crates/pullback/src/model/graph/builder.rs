@@ -179,6 +179,8 @@ fn as_piece(inputs: &[usize], wiring: Arc<Wiring>) -> Result<Piece> {
             .with_apply_hessian(move |x, v, s| second.second_order(x, v, s, false));
     piece.has_density = wiring.nodes.iter().any(|node| node.piece.has_density);
     piece.is_concurrent = wiring.nodes.iter().all(|node| node.piece.is_concurrent);
+    let overlaps = wiring.nodes.iter().filter_map(|node| node.piece.overlap.clone());
+    piece.overlap = overlaps.max_by_key(|overlap| overlap.calls());
     piece.is_chained = true;
     piece.wiring = Some(wiring);
     Ok(piece)

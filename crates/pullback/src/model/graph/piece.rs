@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::ledger::{Call, Ledger, Usage};
 use super::wiring::Wiring;
 use crate::model::{Model, Quantity};
-use crate::run::{Error, Result};
+use crate::run::{Error, Overlap, Result, zeros};
 
 type Unary = Arc<dyn Fn(&[f64]) -> Result<Vec<f64>> + Send + Sync>;
 type Binary = Arc<dyn Fn(&[f64], &[f64]) -> Result<Vec<f64>> + Send + Sync>;
@@ -37,6 +37,7 @@ pub struct Piece {
     /// Whether it is a log density, or a graph that holds one.
     pub(super) has_density: bool,
     pub(super) is_concurrent: bool,
+    pub(super) overlap: Option<Overlap>,
     is_cached: bool,
     ledger: Arc<Ledger>,
 }
@@ -65,6 +66,7 @@ impl Piece {
             is_chained: false,
             has_density: false,
             is_concurrent: true,
+            overlap: None,
             is_cached: false,
             ledger: Arc::default(),
         })
@@ -110,6 +112,20 @@ impl Piece {
     /// Has samplers call it, and any graph that holds it, only from the thread that began the run.
     pub fn serial(self) -> Self {
         Self { is_concurrent: false, ..self }
+    }
+
+    /// Declares that it waits on other processes. The points of a batch then overlap, also in a
+    /// graph that holds it, unless a piece of that graph is [`serial`](Self::serial).
+    pub fn overlapping(self, overlap: Overlap) -> Self {
+        Self { overlap: Some(overlap), ..self }
+    }
+
+    /// Whether its Hessian action is supplied, and so takes no differences.
+    pub fn has_hessian(&self) -> bool {
+        match self.chain() {
+            Some(wiring) => wiring.nodes.iter().all(|node| node.piece.has_hessian()),
+            None => self.inputs.is_empty() || self.apply_hessian.is_some(),
+        }
     }
 
     /// The size of each input.
@@ -181,6 +197,21 @@ impl Piece {
         self.wiring.as_deref().filter(|_| self.is_chained)
     }
 
+    fn usable_overlap(&self) -> Option<&Overlap> {
+        self.overlap.as_ref().filter(|_| self.is_concurrent)
+    }
+
+    fn for_each_point<T>(
+        &self,
+        mut points: impl Iterator<Item = T> + Send,
+        work: impl Fn(T) -> Result<()> + Sync,
+    ) -> Result<()> {
+        match self.usable_overlap() {
+            Some(overlap) => overlap.for_each(points, work),
+            None => points.try_for_each(work),
+        }
+    }
+
     fn check_batch(&self, points: &[f64], count: usize) -> Result<()> {
         match points.len().checked_div(count) {
             Some(dim) if dim == self.dim() && dim > 0 => Ok(()),
@@ -214,10 +245,9 @@ impl Model for Piece {
     fn evaluate(&self, points: &[f64], values: &mut [f64]) -> Result<()> {
         self.check_scalar("the piece")?;
         self.check_batch(points, values.len())?;
-        for (x, value) in points.chunks_exact(self.dim()).zip(values) {
-            *value = self.evaluate(x)?[0];
-        }
-        Ok(())
+        self.for_each_point(points.chunks_exact(self.dim()).zip(values), |(x, value)| {
+            self.evaluate(x).map(|y| *value = y[0])
+        })
     }
 
     /// Whether no part of it needs differences. Samplers take those themselves, and count them.
@@ -242,35 +272,44 @@ impl Model for Piece {
         self.check_scalar("the piece")?;
         self.check_batch(points, values.len())?;
         let rows = points.chunks_exact(self.dim()).zip(gradients.chunks_exact_mut(self.dim()));
-        for ((x, gradient), value) in rows.zip(values) {
-            *value = self.value_and_gradient(x, gradient)?;
-        }
-        Ok(())
+        self.for_each_point(rows.zip(values), |((x, gradient), value)| {
+            self.value_and_gradient(x, gradient).map(|y| *value = y)
+        })
     }
 
     fn is_concurrent(&self) -> bool {
-        self.is_concurrent
+        self.is_concurrent && self.overlap.is_none()
     }
 
     fn is_pointwise(&self) -> bool {
-        true
+        self.usable_overlap().is_none()
+    }
+
+    fn overlap(&self) -> Option<&Overlap> {
+        self.usable_overlap()
     }
 }
 
 impl Quantity for Piece {
     fn evaluate(&self, points: &[f64], dim: usize, outputs: &mut Vec<f64>) -> Result<()> {
         self.check_batch(points, points.len() / dim.max(1))?;
-        points
-            .chunks_exact(self.dim())
-            .try_for_each(|x| self.evaluate(x).map(|y| outputs.extend(y)))
+        let mut found = zeros("outputs", &[points.len() / self.dim(), self.output_dim()])?;
+        let rows = points.chunks_exact(self.dim()).zip(found.chunks_exact_mut(self.output_dim()));
+        self.for_each_point(rows, |(x, row)| self.evaluate(x).map(|y| row.copy_from_slice(&y)))?;
+        outputs.append(&mut found);
+        Ok(())
     }
 
     fn is_concurrent(&self) -> bool {
-        self.is_concurrent
+        self.is_concurrent && self.overlap.is_none()
     }
 
     fn is_pointwise(&self) -> bool {
-        true
+        self.usable_overlap().is_none()
+    }
+
+    fn overlap(&self) -> Option<&Overlap> {
+        self.usable_overlap()
     }
 }
 
