@@ -1,5 +1,6 @@
 //! Posteriors with known answers, for pullback's tests, examples and benchmarks.
 
+mod darcy;
 mod data;
 mod likelihood;
 mod truth;
@@ -9,6 +10,7 @@ use std::sync::Arc;
 use pullback::Result;
 use pullback::distribution::{Law, Prior};
 
+pub use darcy::Darcy;
 pub use data::{HARE_PELTS, LYNX_PELTS};
 use truth::Truth;
 
@@ -119,7 +121,7 @@ pub fn lorenz96() -> Problem {
 }
 
 /// A random field with few informed directions (d = 64): log k(s) = Σⱼ xⱼ √2 cos(jπs)/j in
-/// −(k u')' = 1 with u(0) = u(1) = 0, from u at seven places.
+/// −(k u')' = 1 with u(0) = u(1) = 0, from u at seven places. [`Darcy`] has any resolution.
 pub fn darcy() -> Problem {
     Problem::new("darcy", repeated(Law::normal(0.0, 1.0), 64), likelihood::darcy, truth::DARCY)
 }

@@ -107,7 +107,7 @@ pub fn lynx_hare(x: &[f64]) -> f64 {
     (species(0) + species(1)).max(f64::NEG_INFINITY)
 }
 
-fn misfit(predicted: &[f64], observed: &[f64], noise: f64) -> f64 {
+pub fn misfit(predicted: &[f64], observed: &[f64], noise: f64) -> f64 {
     let squares: f64 = predicted.iter().zip(observed).map(|(p, y)| (p - y) * (p - y)).sum();
     -0.5 * squares / (noise * noise)
 }

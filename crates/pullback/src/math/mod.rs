@@ -2,6 +2,7 @@
 
 pub(crate) mod climber;
 pub(crate) mod column;
+pub mod cosine;
 pub mod elementary;
 pub mod normal;
 pub mod sobol;

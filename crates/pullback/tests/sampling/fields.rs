@@ -1,8 +1,12 @@
-//! Matrix-free eigenpairs, against operators whose spectrum is known.
+//! Matrix-free eigenpairs and fields, against closed forms.
+
+use std::f64::consts::{PI, SQRT_2};
 
 use proptest::prelude::*;
+use pullback::Map;
 use pullback::field::{Eigenpairs, Truncation};
 use pullback::run::{Purpose, stream};
+use pullback_problems::Darcy;
 
 use crate::refused;
 
@@ -57,4 +61,33 @@ fn the_largest_in_size_are_kept_and_bad_pairs_are_refused() {
     {
         assert_eq!(refused(Eigenpairs::new(2, &[1.0, 1.0], vectors)), "eigenvectors");
     }
+}
+
+#[test]
+fn darcy_agrees_with_its_sums_and_differences_on_any_mesh() {
+    for (dim, cells) in [(1, 8), (64, 256), (23, 24), (70, 16)] {
+        let darcy = Darcy::new(dim, cells).unwrap();
+        let [x, v] = [1, 2].map(|seed| darcy.prior().random(1, seed).unwrap());
+        let (mut total, mut moment, mut sums) = (0.0, 0.0, Vec::new());
+        for s in (0..cells).map(|cell| (cell as f64 + 0.5) / cells as f64) {
+            let waves = (1..).map(f64::from).map(|j| SQRT_2 * (j * PI * s).cos() / j);
+            let log_k: f64 = x.iter().zip(waves).map(|(x, wave)| x * wave).sum();
+            total += (-log_k).exp() / cells as f64;
+            moment += s * (-log_k).exp() / cells as f64;
+            sums.push((total, moment));
+        }
+        for (sensor, found) in darcy.pressures(&x).into_iter().enumerate() {
+            let (left, left_moment) = sums[(sensor + 1) * cells / 8 - 1];
+            assert!((found - (moment / total * left - left_moment)).abs() < 1e-13);
+        }
+        let mut gradient = vec![0.0; dim];
+        assert_eq!(darcy.with_gradient(&x, &mut gradient), darcy.log_likelihood(&x));
+        let at = |h: f64| {
+            darcy.log_likelihood(&x.iter().zip(&v).map(|(x, v)| x + h * v).collect::<Vec<_>>())
+        };
+        let slope: f64 = gradient.iter().zip(&v).map(|(g, v)| g * v).sum();
+        assert!(((at(1e-5) - at(-1e-5)) / 2e-5 / slope - 1.0).abs() < 1e-6);
+    }
+    let (fixed, x) = (pullback_problems::darcy().log_likelihood, [0.3; 64]);
+    assert!((Darcy::new(64, 256).unwrap().log_likelihood(&x) / fixed(&x) - 1.0).abs() < 1e-12);
 }
