@@ -1,4 +1,5 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from os import PathLike
 from typing import Any, Literal, Protocol, Self, SupportsIndex, TypeAlias, final
 
 import numpy as np
@@ -49,6 +50,9 @@ class Map:
         threads: SupportsIndex | None = None,
     ) -> _Array: ...
     def marginal(self, k: SupportsIndex, subset: _Subset = "first") -> Map: ...
+    def save(self, path: str | PathLike[str]) -> None: ...
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> Self: ...
 
 # Laws and priors
 
@@ -139,7 +143,6 @@ class Gaussian(Map):
     def mean(self) -> _Array: ...
     @property
     def covariance(self) -> _Array: ...
-    def __getnewargs_ex__(self) -> tuple[tuple[()], dict[str, _Array]]: ...
 
 # Fields
 

@@ -47,11 +47,14 @@ pub struct PyDirt {
 }
 
 impl PyDirt {
-    /// The Python object for `dirt`. Its warnings are issued.
-    pub fn wrap(py: Python<'_>, dirt: Dirt) -> PyResult<PyClassInitializer<Self>> {
+    pub fn wrap(dirt: Dirt) -> PyClassInitializer<Self> {
+        PyMap::extended(dirt, |dirt| Self { dirt })
+    }
+
+    /// The Python object for a map that has just been built. Its warnings are issued.
+    pub fn built(py: Python<'_>, dirt: Dirt) -> PyResult<PyClassInitializer<Self>> {
         warn(py, &dirt.report().warnings)?;
-        let dirt = Arc::new(dirt);
-        Ok(PyClassInitializer::from(PyMap { map: dirt.clone() }).add_subclass(Self { dirt }))
+        Ok(Self::wrap(dirt))
     }
 }
 
@@ -118,7 +121,7 @@ impl PyDirt {
         let dirt = job::run(py, threads, verbose, |monitor| {
             Dirt::build(&potential, prior, &options, monitor)
         })?;
-        Self::wrap(py, dirt)
+        Self::built(py, dirt)
     }
 
     /// How the map was built, and how good it is.

@@ -1,7 +1,9 @@
 //! The library's errors and warnings as Python's.
 
 use pullback::Error;
-use pyo3::exceptions::{PyException, PyRuntimeError, PyTypeError, PyUserWarning, PyValueError};
+use pyo3::exceptions::{
+    PyException, PyOSError, PyRuntimeError, PyTypeError, PyUserWarning, PyValueError,
+};
 use pyo3::prelude::*;
 
 pyo3::create_exception!(
@@ -24,6 +26,16 @@ pub fn to_python(error: Error) -> PyErr {
         Error::Interrupted(source) => match source.downcast::<PyErr>() {
             Ok(exception) => *exception,
             Err(source) => PyRuntimeError::new_err(Error::Interrupted(source).to_string()),
+        },
+        // Given its number, OSError makes the matching subclass, such as FileNotFoundError.
+        Error::File { path, source } => match source.raw_os_error().filter(|_| cfg!(unix)) {
+            Some(number) => {
+                let text = source.to_string().replace(&format!(" (os error {number})"), "");
+                PyOSError::new_err((number, text, path.into_os_string()))
+            }
+            None => {
+                std::io::Error::new(source.kind(), Error::file(path, source).to_string()).into()
+            }
         },
         _ => PyRuntimeError::new_err(error.to_string()),
     }

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use pullback::Map;
-use pullback::distribution::Gaussian;
 use pullback::field::{KarhunenLoeve, LowRankLaplace, Truncation};
 use pyo3::prelude::*;
 
@@ -36,7 +35,7 @@ pub fn truncation<'py>(
 /// n covariances of s[i] with t[i]. The modes are the fewest that hold the share `energy` (0.99) of
 /// the variance, summed with the quadrature `weights` (1 / n).
 #[pyclass(name = "KarhunenLoeve", module = "pullback", extends = PyMap, frozen)]
-pub struct PyKarhunenLoeve(KarhunenLoeve);
+pub struct PyKarhunenLoeve(pub Arc<KarhunenLoeve>);
 
 #[pymethods]
 impl PyKarhunenLoeve {
@@ -77,8 +76,7 @@ impl PyKarhunenLoeve {
             };
             KarhunenLoeve::from_columns(&variances, column, weights.as_deref(), energy)
         })?;
-        let map = Arc::new(Gaussian::standard(expansion.dim()).map_err(to_python)?);
-        Ok(PyClassInitializer::from(PyMap { map }).add_subclass(Self(expansion)))
+        Ok(PyMap::extended(expansion, Self))
     }
 
     /// The variance that each mode holds, from the highest down, shape (dim,).
@@ -127,7 +125,7 @@ fn along_last_axis<'py>(
 /// `x0`, by default the prior's centre. At most `max_rank` (100) eigenpairs of the Hessian are kept,
 /// with eigenvalues larger in size than `threshold` (0.1).
 #[pyclass(name = "LowRankLaplace", module = "pullback", extends = PyMap, frozen)]
-pub struct PyLowRankLaplace(Arc<LowRankLaplace>);
+pub struct PyLowRankLaplace(pub Arc<LowRankLaplace>);
 
 #[pymethods]
 impl PyLowRankLaplace {
@@ -149,11 +147,11 @@ impl PyLowRankLaplace {
             PyModel::new("log_likelihood", log_likelihood, vectorized)?.with_gradient(gradient)?;
         let (py, prior) = (prior.py(), PyMap::from_argument("prior", prior)?);
         let (x0, kept) = (optional("x0", x0, array::vector)?, truncation(threshold, max_rank)?);
-        let laplace = Arc::new(job::run(py, None, false, |monitor| {
+        let laplace = job::run(py, None, false, |monitor| {
             LowRankLaplace::fit(&model, prior, x0.as_deref(), kept, monitor)
-        })?);
+        })?;
         warn(py, laplace.warnings())?;
-        Ok(PyClassInitializer::from(PyMap { map: laplace.clone() }).add_subclass(Self(laplace)))
+        Ok(PyMap::extended(laplace, Self))
     }
 
     /// The image of the origin, shape (dim,). For a Gaussian prior it is the MAP point.

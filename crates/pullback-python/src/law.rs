@@ -9,16 +9,22 @@ use pyo3::types::PyTuple;
 use crate::arguments::real;
 use crate::error::to_python;
 use crate::map::PyMap;
+use crate::outcome::{reduce, restore};
 
 /// The base class of one-dimensional laws. Each is also a Map with dim 1: x = F^-1(Phi(r)).
 #[pyclass(name = "Law", module = "pullback", extends = PyMap, subclass, frozen)]
 pub struct PyLaw {
     pub law: Law,
-    /// The constructor's arguments, for pickling.
+    /// The constructor's arguments, for pickling. A law from a file has none.
     parameters: Vec<f64>,
 }
 
 impl PyLaw {
+    /// An object of the base class.
+    pub fn wrap(py: Python<'_>, law: Law) -> PyResult<Bound<'_, Self>> {
+        Bound::new(py, Self::initializer(Ok(law), &[])?)
+    }
+
     fn initializer(
         law: pullback::Result<Law>,
         parameters: &[f64],
@@ -38,8 +44,17 @@ impl PyLaw {
         self.law.support()
     }
 
-    fn __getnewargs__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
-        PyTuple::new(py, &self.parameters)
+    fn __reduce__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyTuple>> {
+        let (py, Self { law, parameters }) = (this.py(), this.get());
+        if parameters.is_empty() {
+            return reduce(this, law)?.into_pyobject(py);
+        }
+        (this.get_type(), PyTuple::new(py, parameters)?).into_pyobject(py)
+    }
+
+    #[staticmethod]
+    fn _restore<'py>(py: Python<'py>, state: &[u8]) -> PyResult<Bound<'py, Self>> {
+        Self::wrap(py, restore(state)?)
     }
 
     fn __repr__(&self) -> String {

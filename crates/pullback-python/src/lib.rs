@@ -31,6 +31,7 @@ mod piece;
 mod piece_function;
 mod prior;
 mod sample;
+mod saved;
 mod scipy;
 mod summary;
 

@@ -1,16 +1,20 @@
 //! `pullback.Map`, the base class of priors and built maps.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use pullback::map::{Direction, apply, check_marginal_size};
 use pullback::model::eval_irt_pullback;
 use pullback::run::{Purpose, fill_normal, seed_or_fresh, stream};
+use pullback::saved::{self, SavedMap};
 use pullback::{Error, Map, Subset};
 use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyType};
 
 use crate::array::{self, Array, Input, Output};
-use crate::error::{warn, wrong_type};
+use crate::error::{invalid, warn, wrong_type};
 use crate::model::PyModel;
+use crate::outcome::Reduced;
 use crate::{arguments, job};
 
 /// Numbers converted or drawn at a time: 16 MB, and a few milliseconds between looks for Ctrl-C.
@@ -265,6 +269,36 @@ impl PyMap {
         #[pyo3(from_py_with = arguments::subset)] subset: Subset,
     ) -> PyResult<Self> {
         Ok(Self { map: self.marginal_map(k.py(), arguments::count("k", k)?, subset)? })
+    }
+
+    /// Writes the map, with its prior and names, to one safetensors file. A file that is there is
+    /// replaced, but only once the new one is whole. A map that holds Python code is refused.
+    fn save(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
+        job::run(py, None, false, |_| saved::save(&*self.map, path))
+    }
+
+    /// Reads a saved map, which must be of this class. `Map.load` reads one of any class.
+    #[classmethod]
+    fn load<'py>(class: &Bound<'py, PyType>, path: PathBuf) -> PyResult<Bound<'py, PyAny>> {
+        let py = class.py();
+        let map =
+            crate::saved::into_python(py, job::run(py, None, false, |_| SavedMap::load(&path))?)?;
+        if !map.is_instance(class)? {
+            let (found, wanted) = (map.get_type().name()?, class.name()?);
+            let reason = format!("holds a {found}, not a {wanted}: read it with Map.load");
+            return Err(invalid(&path.display().to_string(), reason));
+        }
+        Ok(map)
+    }
+
+    fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<Reduced<'py>> {
+        let bytes = job::run(py, None, false, |_| saved::to_bytes(&*self.map))?;
+        Ok((py.get_type::<Self>().getattr("_restore")?, (PyBytes::new(py, &bytes),)))
+    }
+
+    #[staticmethod]
+    fn _restore<'py>(py: Python<'py>, state: &[u8]) -> PyResult<Bound<'py, PyAny>> {
+        crate::saved::into_python(py, job::run(py, None, false, |_| SavedMap::from_bytes(state))?)
     }
 
     fn __repr__(this: &Bound<'_, Self>) -> PyResult<String> {

@@ -6,7 +6,7 @@ use pullback::Map;
 use pullback::distribution::{Gaussian, Law, Prior};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyMapping, PySequence, PyString};
+use pyo3::types::{IntoPyDict, PyDict, PyList, PyMapping, PySequence, PyString, PyTuple};
 
 use crate::array::{self, Array, Input};
 use crate::error::{invalid, to_python, wrong_type};
@@ -26,6 +26,18 @@ pub struct PyPrior {
     prior: Arc<Prior>,
     /// A private copy of the argument, for pickling.
     laws: Py<PyAny>,
+}
+
+impl PyPrior {
+    pub fn wrap(py: Python<'_>, prior: Prior) -> PyResult<PyClassInitializer<Self>> {
+        let laws = prior.laws().iter().map(|law| PyLaw::wrap(py, law.clone()));
+        let laws = laws.collect::<PyResult<Vec<_>>>()?;
+        let laws = match prior.names() {
+            Some(names) => names.iter().zip(laws).into_py_dict(py)?.into_any(),
+            None => PyList::new(py, laws)?.into_any(),
+        };
+        Ok(PyMap::extended(prior, |prior| Self { prior, laws: laws.unbind() }))
+    }
 }
 
 #[pymethods]
@@ -49,9 +61,7 @@ impl PyPrior {
         } else {
             return Err(wrong_type("laws", "a dict or a list of laws", laws));
         };
-        let prior = Arc::new(prior.map_err(to_python)?);
-        let base = PyClassInitializer::from(PyMap { map: prior.clone() });
-        Ok(base.add_subclass(Self { prior, laws: copy.unbind() }))
+        Ok(PyMap::extended(prior.map_err(to_python)?, |prior| Self { prior, laws: copy.unbind() }))
     }
 
     /// The laws as they were given, in a new dict or list.
@@ -60,8 +70,9 @@ impl PyPrior {
         self.laws.bind(py).call_method0("copy")
     }
 
-    fn __getnewargs__<'py>(&self, py: Python<'py>) -> PyResult<(Bound<'py, PyAny>,)> {
-        Ok((self.laws(py)?,))
+    /// By its laws, so that those from SciPy are pickled too.
+    fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        (py.get_type::<Self>(), (self.laws(py)?,)).into_pyobject(py)
     }
 
     fn __repr__(&self) -> String {
@@ -100,8 +111,6 @@ fn listed(entries: impl ExactSizeIterator<Item = String>) -> String {
 #[pyclass(name = "Gaussian", module = "pullback", extends = PyMap, frozen)]
 pub struct PyGaussian {
     pub gaussian: Arc<Gaussian>,
-    /// Copies of the arguments, by keyword, for pickling.
-    arguments: Py<PyDict>,
 }
 
 #[pymethods]
@@ -131,10 +140,6 @@ impl PyGaussian {
         if spread.shape().len() > 2 || spread.shape().iter().any(|&side| side != dim) {
             return Err(spread.wrong_shape(&format!("({dim}, {dim}), ({dim},) or ()")));
         }
-        let arguments = PyDict::new(py);
-        arguments.set_item("mean", mean.to_output()?.finish())?;
-        arguments.set_item(name, spread.to_output()?.finish())?;
-
         let each_variable =
             |values: Vec<f64>| values.into_iter().cycle().take(dim).collect::<Vec<_>>();
         let (mean, values) = (each_variable(mean.to_vec()?), spread.to_vec()?);
@@ -152,9 +157,7 @@ impl PyGaussian {
             let sds = each_variable(values.into_iter().map(sd).collect());
             Gaussian::diagonal(&mean, &sds).map_err(to_python)?
         };
-        let gaussian = Arc::new(gaussian);
-        let base = PyClassInitializer::from(PyMap { map: gaussian.clone() });
-        Ok(base.add_subclass(Self { gaussian, arguments: arguments.unbind() }))
+        Ok(PyMap::extended(gaussian, |gaussian| Self { gaussian }))
     }
 
     /// The mean, shape (d,).
@@ -168,10 +171,6 @@ impl PyGaussian {
     fn covariance<'py>(&self, py: Python<'py>) -> PyResult<Array<'py>> {
         let covariance = job::run(py, None, false, |_| self.gaussian.covariance())?;
         array::moved(py, covariance, &[self.gaussian.dim(); 2])
-    }
-
-    fn __getnewargs_ex__<'py>(&self, py: Python<'py>) -> PyResult<((), Bound<'py, PyDict>)> {
-        Ok(((), self.arguments.bind(py).copy()?))
     }
 
     fn __repr__(&self) -> String {

@@ -82,9 +82,8 @@ fn effective_size(value: &Bound<'_, PyAny>) -> PyResult<usize> {
 
 impl Outcome for SampleResult {
     fn into_python(self, py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
-        let (result, mixture) = (self.chains.into_python(py)?, Arc::new(self.map));
-        let base = PyClassInitializer::from(PyMap { map: mixture.clone() });
-        let map = Bound::new(py, base.add_subclass(PyMixtureMap { mixture }))?;
+        let result = self.chains.into_python(py)?;
+        let map = Bound::new(py, PyMixtureMap::wrap(self.map))?;
         PyMCMCResult::set_map(&result, &map)?;
         Ok(result)
     }
@@ -97,6 +96,12 @@ impl Outcome for SampleResult {
 #[pyclass(name = "MixtureMap", module = "pullback", extends = PyMap, frozen)]
 pub struct PyMixtureMap {
     mixture: Arc<MixtureMap>,
+}
+
+impl PyMixtureMap {
+    pub fn wrap(mixture: MixtureMap) -> PyClassInitializer<Self> {
+        PyMap::extended(mixture, |mixture| Self { mixture })
+    }
 }
 
 #[pymethods]
@@ -136,6 +141,6 @@ impl PyMixtureMap {
             ..Default::default()
         };
         let dirt = job::run(py, threads, false, |monitor| self.mixture.to_dirt(&options, monitor))?;
-        Bound::new(py, PyDirt::wrap(py, dirt)?)
+        Bound::new(py, PyDirt::built(py, dirt)?)
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! Each module uses only those listed before it: [`run`], [`math`], [`tensor`], [`map`],
 //! [`distribution`], [`model`], [`approximate`], [`field`], [`estimate`], [`mcmc`], [`dirt`],
-//! [`inference`].
+//! [`saved`], [`inference`].
 
 pub mod approximate;
 pub mod dirt;
@@ -15,6 +15,7 @@ pub mod math;
 pub mod mcmc;
 pub mod model;
 pub mod run;
+pub mod saved;
 pub mod tensor;
 
 pub use dirt::{Dirt, DirtOptions};

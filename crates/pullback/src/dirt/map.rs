@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{BuildReport, DirtOptions, builder};
-use crate::map::{Composition, Map, Subset};
+use crate::map::{Composition, Map, ReadMap, Record, Subset};
 use crate::model::Model;
 use crate::run::{Monitor, Result};
 
@@ -54,6 +54,11 @@ impl Dirt {
         Self { map: Arc::new(map), report: Arc::new(report) }
     }
 
+    pub(crate) fn from_record(mut record: Record, read: ReadMap) -> Result<Self> {
+        let map = record.part("map", |part| Composition::from_record(part, read))?;
+        Ok(Self::new(map, record.part("report", BuildReport::from_record)?))
+    }
+
     /// How the map was built, and how good it is.
     pub fn report(&self) -> &BuildReport {
         &self.report
@@ -87,5 +92,10 @@ impl Map for Dirt {
 
     fn warnings(&self) -> &[String] {
         self.map.warnings()
+    }
+
+    fn record(&self) -> Result<Record> {
+        let record = Record::new("dirt").with_part("map", self.map.record()?);
+        Ok(record.with_part("report", self.report.record()?))
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::distil::distil;
 use super::regression::Blend;
 use super::{Dirt, DirtOptions};
-use crate::map::{Lifted, Map, Subspace};
+use crate::map::{Lifted, Map, ReadMap, Record, Subspace};
 use crate::run::{Error, Monitor, Purpose, Result, seed_or_fresh, stream};
 
 /// A mixture of triangular maps beneath a prior, with wider copies and a share of the prior itself
@@ -31,6 +31,14 @@ impl MixtureMap {
         let proposal = Arc::new(proposal);
         let lifted = Lifted { outer: prior, subspace, inner: Arc::new(Proposal(proposal.clone())) };
         Self { lifted, proposal, fit: Arc::new(fit.clone()) }
+    }
+
+    pub(crate) fn from_record(mut record: Record, read: ReadMap) -> Result<Self> {
+        let (outer, subspace) = Lifted::frame_from_record(&mut record, read)?;
+        let dim = subspace.as_ref().map_or(outer.dim(), |subspace| subspace.dim());
+        let fit = record.part("fit", |part| Blend::from_record(part, dim))?;
+        let proposal = record.part("proposal", |part| Blend::from_record(part, dim))?;
+        Ok(Self::new(outer, subspace, &fit, proposal))
     }
 
     /// The number of triangular maps.
@@ -79,6 +87,11 @@ impl Map for MixtureMap {
 
     fn names(&self) -> Option<&[String]> {
         self.lifted.names()
+    }
+
+    fn record(&self) -> Result<Record> {
+        let record = Record::new("mixture").with_part("fit", self.fit.record()?);
+        self.lifted.record_frame(record.with_part("proposal", self.proposal.record()?))
     }
 }
 

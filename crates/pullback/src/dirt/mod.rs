@@ -11,6 +11,7 @@ mod mixture;
 mod mixture_map;
 mod options;
 mod pool;
+mod records;
 mod regression;
 mod report;
 mod target;

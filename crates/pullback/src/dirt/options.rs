@@ -1,5 +1,7 @@
 //! The settings of a build.
 
+use serde::{Deserialize, Serialize};
+
 use crate::model::OnError;
 use crate::run::{Error, Result};
 use crate::tensor::Basis;
@@ -12,7 +14,7 @@ const MAX_LAYERS: usize = 1000;
 const MAX_SWEEPS: usize = 100;
 
 /// What the layer that leads from bridge density πₖ to πₖ₊₁ approximates.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Ratio {
     /// πₖ₊₁ over the map's own density. It repairs earlier errors, but is rougher.
     Exact,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::Law;
-use crate::map::{Map, Subset, check_marginal_size};
+use crate::map::{Map, Record, Subset, check_marginal_size, unsaveable};
 use crate::math::normal::{from_signed_tails, to_signed_tails};
 use crate::run::{Error, Result};
 
@@ -50,6 +50,10 @@ impl Prior {
     pub fn named<S: Into<String>>(laws: impl IntoIterator<Item = (S, Law)>) -> Result<Self> {
         let (names, laws) = laws.into_iter().map(|(name, law)| (name.into(), law)).unzip();
         Definition { laws, names: Some(names) }.try_into()
+    }
+
+    pub(crate) fn from_record(mut record: Record) -> Result<Self> {
+        Definition { laws: record.value("laws")?, names: record.value("names")? }.try_into()
     }
 
     /// The variables' laws.
@@ -198,6 +202,15 @@ impl Map for Prior {
 
     fn names(&self) -> Option<&[String]> {
         self.names.as_deref()
+    }
+
+    fn record(&self) -> Result<Record> {
+        if let Some(&column) = self.custom_columns.first() {
+            let variable = (self.names.as_ref())
+                .map_or(format!("variable {column}"), |names| format!("{:?}", names[column]));
+            return Err(unsaveable(&format_args!("the law {} of {variable}", self.laws[column])));
+        }
+        Record::new("prior").with("laws", &self.laws)?.with("names", &self.names)
     }
 }
 

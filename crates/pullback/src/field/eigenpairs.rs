@@ -4,6 +4,7 @@ use faer::{Mat, Side};
 use serde::{Deserialize, Serialize};
 
 use super::{add_scaled, dot};
+use crate::map::Record;
 use crate::run::{Error, Result, Stream, fill_normal};
 
 /// How far given vectors may be from orthonormal. It admits those computed in single precision.
@@ -59,6 +60,21 @@ pub struct Eigenpairs {
 }
 
 impl Eigenpairs {
+    pub(crate) fn record(&self) -> Record {
+        Record::new("eigenpairs").with_vector("values", &self.values).with_array(
+            "vectors",
+            &[self.values.len(), self.dim],
+            &*self.vectors,
+        )
+    }
+
+    /// The vectors are taken as they are: making them orthonormal again would change their bits.
+    pub(crate) fn from_record(mut record: Record) -> Result<Self> {
+        let (values, ([rank, dim], vectors)) = (record.vector("values")?, record.array("vectors")?);
+        record.require(dim > 0 && rank == values.len(), "a vector for each value")?;
+        Ok(Self { dim, values, vectors })
+    }
+
     /// Given eigenvalues, and one after another their orthonormal vectors of `dim` numbers.
     pub fn new(dim: usize, values: &[f64], vectors: &[f64]) -> Result<Self> {
         if dim == 0 || Some(vectors.len()) != values.len().checked_mul(dim) {

@@ -1,8 +1,11 @@
 //! A Gaussian field as a sum of a few modes.
 
+use std::sync::Arc;
+
 use faer::Mat;
 
 use super::{Eigenpairs, add_scaled, dot};
+use crate::map::{Affine, Map, Record, Subset};
 use crate::run::{Error, Result, zeros};
 
 /// The share of the variance to be left out that the factorisation may lose.
@@ -13,7 +16,7 @@ const ROUNDING: f64 = 1e-12;
 const INDEFINITE: f64 = 1e-6;
 
 /// The Karhunen–Loève expansion f = Σ xₖ √λₖ φₖ of a centred Gaussian field at n points. The
-/// coefficients xₖ have the prior N(0, I).
+/// coefficients xₖ have the prior N(0, I), which is what it is as a [`Map`].
 ///
 /// The pairs solve Σⱼ wⱼ C(sᵢ, sⱼ) φ(sⱼ) = λ φ(sᵢ), with Σ wᵢ φ(sᵢ)² = 1. They come from a pivoted
 /// Cholesky factor (Harbrecht, Peters and Schneider 2012, Appl. Numer. Math. 62), so m columns of C
@@ -32,6 +35,7 @@ const INDEFINITE: f64 = 1e-6;
 pub struct KarhunenLoeve {
     /// λₖ, with √λₖ φₖ for its vector.
     modes: Eigenpairs,
+    prior: Affine,
 }
 
 impl KarhunenLoeve {
@@ -90,7 +94,15 @@ impl KarhunenLoeve {
         };
         let needed = 1 + modes.values().iter().take_while(is_short).count();
         modes.retain(needed, |value| value > 0.0);
-        Ok(Self { modes })
+        Self::of(modes)
+    }
+
+    pub(crate) fn from_record(mut record: Record) -> Result<Self> {
+        Self::of(record.part("modes", Eigenpairs::from_record)?)
+    }
+
+    fn of(modes: Eigenpairs) -> Result<Self> {
+        Ok(Self { prior: Affine::standard(modes.rank())?, modes })
     }
 
     /// The number of modes, which is that of coefficients.
@@ -127,6 +139,44 @@ impl KarhunenLoeve {
     pub fn coefficient_gradient(&self, gradient: &[f64]) -> Result<Vec<f64>> {
         let project = |slopes| self.modes.pairs().map(move |(_, mode)| dot(mode, slopes));
         Ok(split("gradient", gradient, self.point_count())?.flat_map(project).collect())
+    }
+}
+
+impl Map for KarhunenLoeve {
+    fn dim(&self) -> usize {
+        self.prior.dim()
+    }
+
+    fn forward(&self, points: &mut [f64], log_densities: Option<&mut [f64]>) -> Result<()> {
+        self.prior.forward(points, log_densities)
+    }
+
+    fn inverse(&self, points: &mut [f64], log_densities: Option<&mut [f64]>) -> Result<()> {
+        self.prior.inverse(points, log_densities)
+    }
+
+    fn pull_back_gradients(&self, _: &[f64], _: &[f64], _: &mut [f64]) -> Result<()> {
+        Ok(())
+    }
+
+    fn add_log_det_gradients(&self, _: &[f64], _: &[f64], _: &mut [f64]) -> Result<()> {
+        Ok(())
+    }
+
+    fn add_log_density_gradients(&self, points: &[f64], gradients: &mut [f64]) -> Result<()> {
+        self.prior.add_log_density_gradients(points, gradients)
+    }
+
+    fn marginal(&self, subset: Subset, k: usize) -> Result<Arc<dyn Map>> {
+        self.prior.marginal(subset, k)
+    }
+
+    fn is_product(&self) -> bool {
+        true
+    }
+
+    fn record(&self) -> Result<Record> {
+        Ok(Record::new("karhunen_loeve").with_part("modes", self.modes.record()))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Eigenpairs, Hessian, Truncation, add_scaled, dot};
-use crate::map::{Map, add_ratios};
+use crate::map::{Map, ReadMap, Record, add_ratios};
 use crate::math::normal;
 use crate::model::{InferenceProblem, Model, OnError, States, Target};
 use crate::run::{Error, Monitor, Purpose, Result, stream};
@@ -61,12 +61,23 @@ impl LowRankLaplace {
         Ok(Self {
             centre: state.position(0).to_vec(),
             mode: state.point(0).to_vec(),
-            log_det: pairs.values().iter().map(|value| 0.5 * value.ln_1p()).sum(),
+            log_det: half_log_det(&pairs),
             evaluations: target.tally().evaluations,
             prior: prior.clone(),
             pairs,
             warnings,
         })
+    }
+
+    pub(crate) fn from_record(mut record: Record, read: ReadMap) -> Result<Self> {
+        let (prior, pairs) =
+            (record.part("prior", read)?, record.part("pairs", Eigenpairs::from_record)?);
+        let (centre, mode) = (record.vector("centre")?, record.vector("mode")?);
+        let (sizes, log_det) = ([centre.len(), mode.len(), pairs.dim()], half_log_det(&pairs));
+        record.require(sizes == [prior.dim(); 3], "parts of the prior's size")?;
+        record.require(log_det.is_finite(), "eigenvalues above -1")?;
+        let (evaluations, warnings) = (record.value("evaluations")?, record.value("warnings")?);
+        Ok(Self { prior, centre, mode, pairs, log_det, evaluations, warnings })
     }
 
     /// T(m), in the user's coordinates.
@@ -104,6 +115,10 @@ impl LowRankLaplace {
     fn shrink_each(&self, gradients: &mut [f64]) {
         gradients.chunks_exact_mut(self.dim()).for_each(|gradient| self.pairs.shrink(gradient));
     }
+}
+
+fn half_log_det(pairs: &Eigenpairs) -> f64 {
+    pairs.values().iter().map(|value| 0.5 * value.ln_1p()).sum()
 }
 
 fn start(target: &mut Target, x0: Option<&[f64]>) -> Result<States> {
@@ -232,5 +247,15 @@ impl Map for LowRankLaplace {
 
     fn warnings(&self) -> &[String] {
         &self.warnings
+    }
+
+    fn record(&self) -> Result<Record> {
+        Record::new("low_rank_laplace")
+            .with_part("prior", self.prior.record()?)
+            .with_part("pairs", self.pairs.record())
+            .with_vector("centre", &self.centre)
+            .with_vector("mode", &self.mode)
+            .with("evaluations", self.evaluations)?
+            .with("warnings", &self.warnings)
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use faer::{Mat, Side};
 use serde::{Deserialize, Serialize};
 
-use super::{Direction, Map, Subset, check_marginal_size};
+use super::{Direction, Map, Record, Subset, check_marginal_size};
 use crate::math::normal;
 use crate::math::triangular::Triangular;
 use crate::run::{Error, Result, with_scratch, zeros};
@@ -84,6 +84,11 @@ impl Affine {
             return Err(Error::invalid("precision", "has an inverse too large to represent"));
         }
         Ok(Self::new(mean.to_vec(), Triangular::from_fn(mean.len(), |i, j| lower[(i, j)])))
+    }
+
+    pub(crate) fn from_record(mut record: Record) -> Result<Self> {
+        Definition { mean: record.vector("mean")?, factor: record.array::<2>("factor")?.1 }
+            .try_into()
     }
 
     fn new(mean: Vec<f64>, factor: Triangular) -> Self {
@@ -202,6 +207,12 @@ impl Map for Affine {
 
     fn is_product(&self) -> bool {
         self.factor.is_diagonal()
+    }
+
+    fn record(&self) -> Result<Record> {
+        let Definition { mean, factor } = self.clone().into();
+        let shape = [factor.len() / mean.len(), mean.len()];
+        Ok(Record::new("affine").with_vector("mean", &mean).with_array("factor", &shape, factor))
     }
 }
 

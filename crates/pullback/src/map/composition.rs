@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::lifted::add_ratios;
-use super::{Direction, Layer, Map, Subset, check_marginal_size, through_layers};
+use super::{Direction, Layer, Map, ReadMap, Record, Subset, check_marginal_size, through_layers};
 use crate::run::{Error, Result};
 
 /// Points for which the layers' ratios are kept on the stack.
@@ -20,6 +20,13 @@ pub struct Composition {
 impl Composition {
     pub fn new(first_guess: Arc<dyn Map>, layers: Vec<Layer>) -> Self {
         Self { first_guess, layers, warnings: Vec::new() }
+    }
+
+    pub fn from_record(mut record: Record, read: ReadMap) -> Result<Self> {
+        let first_guess = record.part("first_guess", read)?;
+        let layers =
+            record.parts("layers", |layer| Layer::from_record(layer, first_guess.dim()))?;
+        Ok(Self { first_guess, layers, warnings: record.value("warnings")? })
     }
 
     fn apply(
@@ -101,5 +108,13 @@ impl Map for Composition {
 
     fn warnings(&self) -> &[String] {
         &self.warnings
+    }
+
+    fn record(&self) -> Result<Record> {
+        let layers = self.layers.iter().map(Layer::record).collect::<Result<Vec<_>>>()?;
+        Record::new("composition")
+            .with_part("first_guess", self.first_guess.record()?)
+            .with_parts("layers", layers)
+            .with("warnings", &self.warnings)
     }
 }

@@ -1,7 +1,7 @@
 //! Layers, each a map from N(0, I) to a density on the same space, and their composition.
 
 use super::tails::Depths;
-use super::{Affine, Direction, Map, PolynomialLayer, Subset, TrainLayer};
+use super::{Affine, Direction, Map, PolynomialLayer, Record, Subset, TrainLayer};
 use crate::math::normal;
 use crate::run::{Error, Result};
 use crate::tensor::LogProduct;
@@ -19,6 +19,30 @@ pub enum Layer {
 }
 
 impl Layer {
+    pub fn record(&self) -> Result<Record> {
+        match self {
+            Self::Affine(affine) => affine.record(),
+            Self::Polynomial(bend) => Ok(bend.record()),
+            Self::Train(train) => train.record(),
+        }
+    }
+
+    pub fn from_record(record: Record, dim: usize) -> Result<Self> {
+        let misfit = record.fault(format!("is not a layer of {dim} variables"));
+        let layer = match record.kind.as_str() {
+            "affine" => Self::Affine(Affine::from_record(record)?),
+            "polynomial" => Self::Polynomial(PolynomialLayer::from_record(record)?),
+            "train" => Self::Train(TrainLayer::from_record(record)?),
+            _ => return Err(misfit),
+        };
+        let found = match &layer {
+            Self::Affine(affine) => affine.dim(),
+            Self::Polynomial(bend) => bend.dim(),
+            Self::Train(train) => train.dim(),
+        };
+        if found == dim { Ok(layer) } else { Err(misfit) }
+    }
+
     pub fn marginal(&self, subset: Subset, k: usize) -> Result<Self> {
         Ok(match (self, subset) {
             (Self::Affine(affine), Subset::First) => Self::Affine(affine.leading(k)?),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Direction, Map, Subset};
+use super::{Direction, Map, ReadMap, Record, Subset};
 use crate::math::sums::dot;
 use crate::math::{identity, normal};
 use crate::run::{Error, Result};
@@ -17,6 +17,18 @@ pub struct Subspace {
 impl Subspace {
     pub fn whole(dim: usize) -> Self {
         Self { full_dim: dim, rows: identity(dim) }
+    }
+
+    pub fn record(&self) -> Record {
+        Record::new("subspace").with_array("rows", &[self.dim(), self.full_dim], &*self.rows)
+    }
+
+    /// The subspace of a space of `dim` variables.
+    pub fn from_record(mut record: Record, dim: usize) -> Result<Self> {
+        let ([count, full_dim], rows) = record.array("rows")?;
+        let fits = full_dim == dim && (1..=dim).contains(&count);
+        record.require(fits, format_args!("from 1 to {dim} rows of {dim} numbers"))?;
+        Ok(Self { full_dim, rows })
     }
 
     pub fn reordered(&self, order: &[usize]) -> Self {
@@ -62,7 +74,31 @@ pub struct Lifted {
     pub inner: Arc<dyn Map>,
 }
 
+type Frame = (Arc<dyn Map>, Option<Arc<Subspace>>);
+
 impl Lifted {
+    /// Adds Q and U to `record`.
+    pub fn record_frame(&self, record: Record) -> Result<Record> {
+        let subspace = self.subspace.as_deref().map(Subspace::record);
+        Ok(record.with_part("outer", self.outer.record()?).with_parts("subspace", subspace))
+    }
+
+    /// Takes Q and U from `record`.
+    pub fn frame_from_record(record: &mut Record, read: ReadMap) -> Result<Frame> {
+        let outer = record.part("outer", read)?;
+        let subspace =
+            record.optional_part("subspace", |part| Subspace::from_record(part, outer.dim()))?;
+        Ok((outer, subspace.map(Arc::new)))
+    }
+
+    pub fn from_record(mut record: Record, read: ReadMap) -> Result<Self> {
+        let (outer, subspace) = Self::frame_from_record(&mut record, read)?;
+        let dim = subspace.as_ref().map_or(outer.dim(), |subspace| subspace.dim());
+        let inner = record.part("inner", read)?;
+        record.require(inner.dim() == dim, format_args!("an inner map of {dim} variables"))?;
+        Ok(Self { outer, subspace, inner })
+    }
+
     pub fn project(&self, us: &[f64]) -> Vec<f64> {
         self.subspace.as_ref().map_or_else(|| us.to_vec(), |subspace| subspace.project(us))
     }
@@ -138,5 +174,9 @@ impl Map for Lifted {
 
     fn names(&self) -> Option<&[String]> {
         self.outer.names()
+    }
+
+    fn record(&self) -> Result<Record> {
+        self.record_frame(Record::new("lifted").with_part("inner", self.inner.record()?))
     }
 }

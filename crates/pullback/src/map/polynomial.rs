@@ -1,7 +1,8 @@
 //! A triangular layer whose conditionals have sparse polynomials for parameters.
 
-use super::Direction;
+use super::{Direction, Record};
 use crate::math::column::{Column, vectorised};
+use crate::run::Result;
 
 /// Points that are worked on together.
 pub const WIDTH: usize = 32;
@@ -173,6 +174,45 @@ impl PolynomialLayer {
         let (terms, bounds) =
             (Role::ALL.map(constant).to_vec(), LIMITS.map(|limit| (-limit, limit)));
         Self(vec![Conditional { terms, range: (-8.0, 8.0), bounds }; dim])
+    }
+
+    /// A row of `terms` holds the variable, the role, the inputs and the coefficient. `limits` holds
+    /// each variable's range, and then the bounds of each role.
+    pub fn record(&self) -> Record {
+        let (mut terms, mut limits) = (Vec::new(), Vec::new());
+        for (j, conditional) in self.0.iter().enumerate() {
+            for Term { role, monomial, coefficient } in &conditional.terms {
+                terms.extend([j as f64, f64::from(*role as u8)]);
+                terms.extend(monomial.0.map(f64::from));
+                terms.push(*coefficient);
+            }
+            let pairs = [conditional.range].into_iter().chain(conditional.bounds);
+            limits.extend(pairs.flat_map(<[f64; 2]>::from));
+        }
+        Record::new("polynomial")
+            .with_array("terms", &[self.term_count(), DEGREE + 3], terms)
+            .with_array("limits", &[self.dim(), 5, 2], limits)
+    }
+
+    pub fn from_record(mut record: Record) -> Result<Self> {
+        let (([_, columns], terms), ([_, pairs, ends], limits)) =
+            (record.array("terms")?, record.array("limits")?);
+        record
+            .require((columns, pairs, ends) == (DEGREE + 3, 5, 2), "tables of the usual width")?;
+        let limits: Vec<_> = limits.chunks_exact(2).map(|pair| (pair[0], pair[1])).collect();
+        record.require(limits.iter().all(|(low, high)| low <= high), "limits that rise")?;
+        let bare =
+            |&[range, bounds @ ..]: &[_; 5]| Conditional { terms: Vec::new(), range, bounds };
+        let mut conditionals: Vec<_> = limits.as_chunks().0.iter().map(bare).collect();
+        for &[j, role, inputs @ .., coefficient] in terms.as_chunks::<{ DEGREE + 3 }>().0 {
+            let place = Role::ALL.get(role as usize).zip(conditionals.get_mut(j as usize));
+            let (&role, conditional) =
+                (place.filter(|_| inputs.iter().all(|&input| input <= j)))
+                    .ok_or_else(|| record.fault("has a term that is out of place"))?;
+            let monomial = Monomial(inputs.map(|input| input as u16));
+            conditional.terms.push(Term { role, monomial, coefficient });
+        }
+        Ok(Self(conditionals))
     }
 
     /// Keeps the polynomials from running off, away from the points `rs` that they are fitted to.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Direction, Subset};
+use super::{Direction, Record, Subset};
 use crate::run::{Error, Result};
 use crate::tensor::{Flow, LogProduct, Rosenblatt, TensorTrain};
 
@@ -20,6 +20,32 @@ impl TrainLayer {
     pub fn new(train: TensorTrain, defensive: f64) -> Self {
         let transport = Rosenblatt::new(train.clone(), defensive);
         Self { train: Arc::new(train), transport, starts_from: Subset::First }
+    }
+
+    pub fn record(&self) -> Result<Record> {
+        let cores = self.train.core_arrays();
+        let cores =
+            cores.map(|(shape, values)| Record::new("core").with_array("values", &shape, values));
+        Record::new("train")
+            .with_parts("cores", cores)
+            .with("basis", self.train.basis())?
+            .with("defensive", self.transport.defensive())?
+            .with("variables", self.dim())?
+            .with("last", self.starts_from == Subset::Last)
+    }
+
+    pub fn from_record(mut record: Record) -> Result<Self> {
+        let cores = record.parts("cores", |mut core| core.array("values"))?;
+        let train = TensorTrain::from_core_arrays(record.value("basis")?, cores)?;
+        let (defensive, k): (f64, usize) = (record.value("defensive")?, record.value("variables")?);
+        record.require(defensive > 0.0 && defensive < 1.0, "a defensive share between 0 and 1")?;
+        record.require((1..=train.dim()).contains(&k), "a core for each variable")?;
+        let subset = if record.value("last")? { Subset::Last } else { Subset::First };
+        Self::new(train, defensive).marginal(subset, k)
+    }
+
+    pub fn dim(&self) -> usize {
+        self.transport.dim()
     }
 
     pub fn ranks(&self) -> Vec<usize> {

@@ -3,7 +3,7 @@
 use std::fmt::Debug;
 use std::sync::Arc;
 
-use super::{Direction, apply, differences};
+use super::{Direction, Record, apply, differences, unsaveable};
 use crate::math::normal;
 use crate::run::{Error, Purpose, Result, Silent, fill_normal, stream, zeros};
 
@@ -123,6 +123,11 @@ pub trait Map: Debug + Send + Sync {
     /// Reasons to doubt that the map covers its target. Results drawn through it repeat them.
     fn warnings(&self) -> &[String] {
         &[]
+    }
+
+    /// The map as plain data, for [`saved`](crate::saved). Only the library's own maps have that.
+    fn record(&self) -> Result<Record> {
+        Err(unsaveable(&format_args!("the map {:.200}", format!("{self:?}"))))
     }
 
     /// The inverse Rosenblatt transport: T(r) and −log p(T(r)) for each reference point.

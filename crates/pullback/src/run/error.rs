@@ -31,6 +31,14 @@ pub enum Error {
     /// A monitor or other user code stopped the run.
     #[error("interrupted: {0}")]
     Interrupted(#[source] BoxedError),
+    /// A file could not be read or written.
+    #[error("{}: {source}", .path.display())]
+    File {
+        /// The file, as the user named it.
+        path: std::path::PathBuf,
+        /// What the system said.
+        source: std::io::Error,
+    },
     /// The arguments were valid but the computation could not go on.
     #[error("{0}")]
     Failed(String),
@@ -40,6 +48,11 @@ impl Error {
     /// Refuses the argument `name`; `reason` continues the sentence.
     pub fn invalid(name: impl Into<String>, reason: impl Into<String>) -> Self {
         Self::InvalidArgument { name: name.into(), reason: reason.into() }
+    }
+
+    /// A failure to read or write `path`.
+    pub fn file(path: impl Into<std::path::PathBuf>, source: std::io::Error) -> Self {
+        Self::File { path: path.into(), source }
     }
 
     /// Wraps a model's own error. The evaluator fills in where it happened.

@@ -1,6 +1,7 @@
 //! What every long computation needs: errors, random streams, threads and a monitor.
 
 mod error;
+mod files;
 mod monitor;
 mod overlap;
 mod pages;
@@ -9,6 +10,7 @@ mod scratch;
 mod threads;
 
 pub use error::{BoxedError, Error, Result, zeros};
+pub use files::write_atomically;
 pub(crate) use monitor::Pacer;
 pub use monitor::{Monitor, Progress, Silent};
 pub use overlap::{Interrupt, Overlap};

@@ -12,9 +12,24 @@ const MAX_SIZE: usize = 4096;
 /// The elements cover −4 ≤ u ≤ 4 and each function is constant beyond, so a train is defined on
 /// the whole line and reproduces a constant exactly.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "Unchecked")]
 pub struct Basis {
     order: usize,
     num_elems: usize,
+}
+
+#[derive(Deserialize)]
+struct Unchecked {
+    order: usize,
+    num_elems: usize,
+}
+
+impl TryFrom<Unchecked> for Basis {
+    type Error = Error;
+
+    fn try_from(Unchecked { order, num_elems }: Unchecked) -> Result<Self> {
+        Self::lagrange_p(order, num_elems)
+    }
 }
 
 impl Basis {

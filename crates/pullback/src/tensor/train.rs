@@ -4,7 +4,11 @@ use std::sync::Arc;
 
 use faer::{Mat, MatRef};
 
-use super::Grid;
+use super::{Basis, Grid};
+use crate::run::{Error, Result};
+
+/// No cross makes a higher rank. Tables grow with its square.
+const MAX_RANK: usize = 512;
 
 /// A matrix of functions of one coordinate, by its values at the nodes.
 #[derive(Debug, Clone)]
@@ -47,6 +51,32 @@ pub struct TensorTrain {
 }
 
 impl TensorTrain {
+    /// The train with these cores, each with its shape: left rank, right rank and nodes.
+    pub fn from_core_arrays(basis: Basis, arrays: Vec<([usize; 3], Vec<f64>)>) -> Result<Self> {
+        let (mut rank, mut cores) = (1, Vec::new());
+        for ([left, right, size], values) in arrays {
+            if left != rank || size != basis.size() || !(1..=MAX_RANK).contains(&right) {
+                let reason = format!("cannot have shape {:?} there", [left, right, size]);
+                return Err(Error::invalid(format!("core {}", cores.len()), reason));
+            }
+            rank = right;
+            cores.push(Core { left, right, size, values });
+        }
+        if cores.is_empty() || rank != 1 {
+            return Err(Error::invalid("a train", "must end with a core of rank 1"));
+        }
+        Ok(Self { grid: Arc::new(Grid::new(basis)), cores })
+    }
+
+    /// What [`Self::from_core_arrays`] takes.
+    pub fn core_arrays(&self) -> impl Iterator<Item = ([usize; 3], &[f64])> {
+        self.cores.iter().map(|core| ([core.left, core.right, core.size], &core.values[..]))
+    }
+
+    pub fn basis(&self) -> Basis {
+        self.grid.basis
+    }
+
     pub fn dim(&self) -> usize {
         self.cores.len()
     }

@@ -1,0 +1,186 @@
+//! Records as a safetensors file. docs/saved-maps.md describes it.
+
+use std::collections::BTreeMap;
+use std::io::{self, Read};
+
+use safetensors::Dtype;
+use safetensors::tensor::{Metadata, TensorView};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::map::Record;
+use crate::run::{Error, zeros};
+
+const VERSION: u64 = 1;
+/// The one key of the file's metadata. With several, their order would vary from write to write.
+const KEY: &str = "pullback";
+/// The limit of the safetensors format.
+const MAX_HEADER: u64 = 100_000_000;
+/// How deep records may nest. A map beneath another adds two levels.
+const MAX_DEPTH: usize = 512;
+
+#[derive(Deserialize)]
+struct Stamp {
+    version: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Contents {
+    version: u64,
+    crc32: u32,
+    /// The map itself is the first.
+    records: Vec<Entry>,
+}
+
+/// A record without its arrays, and with places in the list for its parts.
+#[derive(Serialize, Deserialize)]
+struct Entry {
+    kind: String,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    values: BTreeMap<String, Value>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    parts: BTreeMap<String, Vec<usize>>,
+}
+
+/// Why bytes are not a map.
+pub enum Refusal {
+    Unreadable(io::Error),
+    /// The rest of a sentence that begins with the file's name.
+    Because(String),
+}
+
+impl From<io::Error> for Refusal {
+    fn from(error: io::Error) -> Self {
+        Self::Unreadable(error)
+    }
+}
+
+pub fn damaged(reason: impl std::fmt::Display) -> Refusal {
+    Refusal::Because(format!("is damaged: {reason}"))
+}
+
+type Tensors = BTreeMap<String, (Vec<usize>, Vec<u8>)>;
+
+pub fn write(record: Record) -> Result<Vec<u8>, Error> {
+    let too_large = |error: &dyn std::fmt::Display| {
+        Error::invalid("the map", format!("is too large to be saved: {error}"))
+    };
+    let (mut records, mut tensors) = (Vec::new(), Tensors::new());
+    flatten(record, 0, &mut records, &mut tensors)
+        .ok_or_else(|| too_large(&format!("its parts nest more than {MAX_DEPTH} deep")))?;
+    let mut sum = checksum_of(&records);
+    tensors.values().for_each(|(_, bytes)| sum.update(bytes));
+    let contents = Contents { version: VERSION, crc32: sum.finalize(), records };
+    let text = serde_json::to_string(&contents).map_err(|error| too_large(&error))?;
+    let views = tensors.iter().map(|(name, (shape, bytes))| {
+        TensorView::new(Dtype::F64, shape.clone(), bytes).map(|view| (name, view))
+    });
+    (views.collect::<Result<Vec<_>, _>>())
+        .and_then(|views| safetensors::serialize(views, Some([(KEY.into(), text)].into())))
+        .map_err(|error| too_large(&error))
+}
+
+/// Appends a record and then its parts, and returns its place.
+fn flatten(
+    Record { kind, values, arrays, parts }: Record,
+    depth: usize,
+    entries: &mut Vec<Entry>,
+    tensors: &mut Tensors,
+) -> Option<usize> {
+    let place = (depth < MAX_DEPTH).then_some(entries.len())?;
+    entries.push(Entry { kind, values, parts: BTreeMap::new() });
+    for (name, (shape, numbers)) in arrays {
+        let bytes = numbers.into_iter().flat_map(f64::to_le_bytes).collect();
+        tensors.insert(format!("{place}.{name}"), (shape, bytes));
+    }
+    for (name, list) in parts {
+        let places = list.into_iter().map(|part| flatten(part, depth + 1, entries, tensors));
+        let places = places.collect::<Option<_>>()?;
+        entries[place].parts.insert(name, places);
+    }
+    Some(place)
+}
+
+/// The sum goes on over the tensors, in the order that they are stored.
+fn checksum_of(records: &[Entry]) -> crc32fast::Hasher {
+    let mut sum = crc32fast::Hasher::new();
+    sum.update(&serde_json::to_vec(records).unwrap_or_default());
+    sum
+}
+
+/// Reads the `len` bytes of `source`. Nothing but the header is read until that has passed.
+pub fn read(mut source: impl Read, len: u64) -> Result<Record, Refusal> {
+    let (header, Contents { crc32, records, .. }) = read_header(&mut source, len)?;
+    let mut sum = checksum_of(&records);
+    let mut arrays = vec![BTreeMap::new(); records.len()];
+    for name in header.offset_keys() {
+        let owner = name.split_once('.').and_then(|(place, field)| {
+            Some((arrays.get_mut(place.parse::<usize>().ok()?)?, field))
+        });
+        let info = header.info(&name).filter(|info| info.dtype == Dtype::F64);
+        let ((arrays, field), info) =
+            owner.zip(info).ok_or_else(|| damaged(format!("it has a stray tensor {name:?}")))?;
+        let mut numbers = zeros(&name, &info.shape)
+            .map_err(|error| Refusal::Because(format!("cannot be loaded: {error}")))?;
+        source.read_exact(bytemuck::cast_slice_mut(&mut numbers))?;
+        sum.update(bytemuck::cast_slice(&numbers));
+        numbers.iter_mut().for_each(|number| *number = f64::from_le_bytes(number.to_ne_bytes()));
+        arrays.insert(field.to_owned(), (info.shape.clone(), numbers));
+    }
+    if sum.finalize() != crc32 {
+        return Err(damaged("its checksum does not match"));
+    }
+    let mut pieces: Vec<_> = records.into_iter().zip(arrays).map(Some).collect();
+    assemble(&mut pieces, 0, 0).ok_or_else(|| damaged("its records do not form a tree"))
+}
+
+fn read_header(source: &mut impl Read, len: u64) -> Result<(Metadata, Contents), Refusal> {
+    let foreign = |what: &str| Refusal::Because(format!("is not a saved map: {what}"));
+    let cut = |needed: u64| {
+        Refusal::Because(format!("is cut short: it has {len} bytes, and needs at least {needed}"))
+    };
+    // The length of the header, and the brace that opens it.
+    let mut start = [0; 9];
+    if len < 9 {
+        return Err(cut(9));
+    }
+    source.read_exact(&mut start)?;
+    let [size @ .., brace] = start;
+    let size = u64::from_le_bytes(size);
+    if brace != b'{' || !(2..=MAX_HEADER).contains(&size) {
+        return Err(foreign("it is not a safetensors file"));
+    }
+    if 8 + size > len {
+        return Err(cut(8 + size));
+    }
+    let mut text = vec![brace];
+    source.take(size - 1).read_to_end(&mut text)?;
+    let header: Metadata = serde_json::from_slice(&text).map_err(damaged)?;
+    let text = (header.metadata().as_ref().and_then(|metadata| metadata.get(KEY)))
+        .ok_or_else(|| foreign("it is a safetensors file that pullback did not write"))?;
+    let Stamp { version } = serde_json::from_str(text).map_err(damaged)?;
+    if version > VERSION {
+        return Err(Refusal::Because(format!(
+            "has format version {version}, and this pullback reads up to {VERSION}: upgrade pullback"
+        )));
+    }
+    let contents = serde_json::from_str(text).map_err(damaged)?;
+    match (8 + size).saturating_add(header.data_len() as u64) {
+        needed if needed > len => Err(cut(needed)),
+        needed if needed < len => Err(damaged(format!("{} bytes follow its end", len - needed))),
+        _ => Ok((header, contents)),
+    }
+}
+
+type Piece = Option<(Entry, BTreeMap<String, (Vec<usize>, Vec<f64>)>)>;
+
+/// Each piece is taken once, so a list that loops or shares is refused.
+fn assemble(pieces: &mut [Piece], place: usize, depth: usize) -> Option<Record> {
+    let (entry, arrays) = pieces.get_mut(place).filter(|_| depth < MAX_DEPTH)?.take()?;
+    let mut parts = BTreeMap::new();
+    for (name, places) in entry.parts {
+        let list = places.into_iter().map(|place| assemble(pieces, place, depth + 1));
+        parts.insert(name, list.collect::<Option<_>>()?);
+    }
+    Some(Record { kind: entry.kind, values: entry.values, arrays, parts })
+}

@@ -1,0 +1,127 @@
+//! Saving and loading maps.
+//!
+//! A map is one safetensors file, with its prior and names. On the machine that saved it, the loaded
+//! map gives the same bits.
+//!
+//! ```
+//! use pullback::Map;
+//! use pullback::map::Affine;
+//! use pullback::saved::{self, SavedMap};
+//!
+//! let map = Affine::diagonal(&[1.0, 2.0], &[0.5, 3.0])?;
+//! let loaded = SavedMap::from_bytes(&saved::to_bytes(&map)?)?.into_map();
+//! assert_eq!(loaded.random(5, 1)?, map.random(5, 1)?);
+//! # Ok::<(), pullback::Error>(())
+//! ```
+
+mod file;
+#[cfg(test)]
+mod tests;
+
+use std::fs::File;
+use std::io::{BufReader, Read};
+use std::path::Path;
+use std::sync::Arc;
+
+use self::file::Refusal;
+use crate::dirt::{Dirt, MixtureMap};
+use crate::distribution::Prior;
+use crate::field::{KarhunenLoeve, LowRankLaplace};
+use crate::map::{Affine, Composition, Lifted, Map, Record};
+use crate::run::{Error, Result, write_atomically};
+
+/// The contents of the file for `map`. A map that holds the user's own code is refused by name.
+pub fn to_bytes(map: &dyn Map) -> Result<Vec<u8>> {
+    file::write(map.record()?)
+}
+
+/// Writes `map` to `path`. A file that is there is replaced, but only once the new one is whole.
+pub fn save(map: &dyn Map, path: impl AsRef<Path>) -> Result<()> {
+    write_atomically(path.as_ref(), &to_bytes(map)?)
+}
+
+/// A loaded map, of the type that was saved.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant is named for its type")]
+pub enum SavedMap {
+    Dirt(Dirt),
+    Mixture(MixtureMap),
+    Prior(Prior),
+    Gaussian(Affine),
+    KarhunenLoeve(KarhunenLoeve),
+    LowRankLaplace(LowRankLaplace),
+    /// A map without a public type, such as a marginal.
+    Other(Arc<dyn Map>),
+}
+
+impl SavedMap {
+    /// Reads a file. One that is cut short, damaged, foreign or too new is refused as such.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let open = || File::open(path).and_then(|file| Ok((file.metadata()?.len(), file)));
+        let (len, file) = open().map_err(|source| Error::file(path, source))?;
+        Self::read(path, BufReader::new(file), len)
+    }
+
+    /// Reads what [`to_bytes`] wrote.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        Self::read(Path::new("the saved map"), bytes, bytes.len() as u64)
+    }
+
+    /// The map, whatever its type.
+    pub fn into_map(self) -> Arc<dyn Map> {
+        match self {
+            Self::Dirt(map) => Arc::new(map),
+            Self::Mixture(map) => Arc::new(map),
+            Self::Prior(map) => Arc::new(map),
+            Self::Gaussian(map) => Arc::new(map),
+            Self::KarhunenLoeve(map) => Arc::new(map),
+            Self::LowRankLaplace(map) => Arc::new(map),
+            Self::Other(map) => map,
+        }
+    }
+
+    fn read(path: &Path, source: impl Read, len: u64) -> Result<Self> {
+        (file::read(source, len))
+            .and_then(|record| Self::from_record(record).map_err(file::damaged))
+            .map_err(|refusal| match refusal {
+                Refusal::Unreadable(source) => Error::file(path, source),
+                Refusal::Because(reason) => Error::invalid(path.display().to_string(), reason),
+            })
+    }
+
+    /// Every kind of map that a file can hold.
+    fn from_record(record: Record) -> Result<Self> {
+        let read = |record| Self::from_record(record).map(Self::into_map);
+        Ok(match record.kind.as_str() {
+            "dirt" => Self::Dirt(Dirt::from_record(record, read)?),
+            "mixture" => Self::Mixture(MixtureMap::from_record(record, read)?),
+            "prior" => Self::Prior(Prior::from_record(record)?),
+            "affine" => Self::Gaussian(Affine::from_record(record)?),
+            "karhunen_loeve" => Self::KarhunenLoeve(KarhunenLoeve::from_record(record)?),
+            "low_rank_laplace" => Self::LowRankLaplace(LowRankLaplace::from_record(record, read)?),
+            "composition" => Self::Other(Arc::new(Composition::from_record(record, read)?)),
+            "lifted" => Self::Other(Arc::new(Lifted::from_record(record, read)?)),
+            _ => return Err(record.fault("is no kind of map that this pullback knows")),
+        })
+    }
+}
+
+impl Dirt {
+    /// Writes the map to `path`, as [`save`] does.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        save(self, path)
+    }
+
+    /// Reads a saved DIRT. [`SavedMap::load`] reads a map of any type.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        match SavedMap::load(&path)? {
+            SavedMap::Dirt(dirt) => Ok(dirt),
+            _ => Err(Error::invalid(
+                path.as_ref().display().to_string(),
+                "holds a map that is not a DIRT: read it with SavedMap::load",
+            )),
+        }
+    }
+}
