@@ -83,6 +83,10 @@ def test_a_python_law_is_refused_by_name_and_the_old_file_stays(tmp_path):
             attempt()
     assert (tmp_path / "map").read_text() == "old"
     assert_same(prior, pickle.loads(pickle.dumps(prior)))
+    result = pb.run_irt_pcn(prior.eval_potential, dirt, 2000, seed=1, verbose=False)
+    restored = pickle.loads(pickle.dumps(result))
+    assert restored.map is None
+    np.testing.assert_array_equal(restored.xs, result.xs)
 
 
 def with_header(header):

@@ -7,6 +7,7 @@ use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorView};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use serde_json::value::{RawValue, to_raw_value};
 
 use crate::map::Record;
 use crate::run::{Error, zeros};
@@ -28,8 +29,9 @@ struct Stamp {
 struct Contents {
     version: u64,
     crc32: u32,
-    /// The map itself is the first.
-    records: Vec<Entry>,
+    /// A list of entries, the map's own first. The checksum is of this text, since another version
+    /// of the JSON library might write a number differently.
+    records: Box<RawValue>,
 }
 
 /// A record without its arrays, and with places in the list for its parts.
@@ -68,6 +70,7 @@ pub fn write(record: Record) -> Result<Vec<u8>, Error> {
     let (mut records, mut tensors) = (Vec::new(), Tensors::new());
     flatten(record, 0, &mut records, &mut tensors)
         .ok_or_else(|| too_large(&format!("its parts nest more than {MAX_DEPTH} deep")))?;
+    let records = to_raw_value(&records).map_err(|error| too_large(&error))?;
     let mut sum = checksum_of(&records);
     tensors.values().for_each(|(_, bytes)| sum.update(bytes));
     let contents = Contents { version: VERSION, crc32: sum.finalize(), records };
@@ -102,9 +105,9 @@ fn flatten(
 }
 
 /// The sum goes on over the tensors, in the order that they are stored.
-fn checksum_of(records: &[Entry]) -> crc32fast::Hasher {
+fn checksum_of(records: &RawValue) -> crc32fast::Hasher {
     let mut sum = crc32fast::Hasher::new();
-    sum.update(&serde_json::to_vec(records).unwrap_or_default());
+    sum.update(records.get().as_bytes());
     sum
 }
 
@@ -112,6 +115,7 @@ fn checksum_of(records: &[Entry]) -> crc32fast::Hasher {
 pub fn read(mut source: impl Read, len: u64) -> Result<Record, Refusal> {
     let (header, Contents { crc32, records, .. }) = read_header(&mut source, len)?;
     let mut sum = checksum_of(&records);
+    let records: Vec<Entry> = serde_json::from_str(records.get()).map_err(damaged)?;
     let mut arrays = vec![BTreeMap::new(); records.len()];
     for name in header.offset_keys() {
         let owner = name.split_once('.').and_then(|(place, field)| {
