@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use crate::map::{Composition, Direction, Layer, Map, Subspace, apply, through_layers};
 use crate::math::normal;
+pub use crate::model::Extra;
 use crate::model::{Evaluator, Tally};
 use crate::run::{Error, Monitor, Purpose, Result, Stream, fill_normal, for_each, stream, zeros};
 
@@ -27,14 +28,6 @@ pub enum Covers {
 pub enum Cap {
     Evaluations,
     Time,
-}
-
-/// What a model can give besides its value.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Extra {
-    Nothing,
-    Gradient,
-    Residuals,
 }
 
 /// The target π pulled back through the first guess Q, whose density is q.

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::Model;
+use super::{Extra, Model, Workers};
 use crate::run::{Error, Overlap, Result, for_each, thread_count};
 
 /// A batch that was quicker than this is not worth waking threads for.
@@ -67,6 +67,8 @@ impl Tally {
 /// Turns a model's values into log densities that are finite or −∞.
 pub struct Evaluator<'a> {
     model: &'a dyn Model,
+    /// The model's workers, and what to ask them for when there is room beside the values.
+    workers: Option<(&'a dyn Workers, Extra)>,
     returns: Returns,
     on_error: OnError,
     /// Decides only whether threads are used, which changes no result.
@@ -82,6 +84,7 @@ impl<'a> Evaluator<'a> {
     pub fn new(model: &'a dyn Model, returns: Returns, on_error: OnError) -> Self {
         Self {
             model,
+            workers: model.workers().map(|workers| (workers, Extra::Gradient)),
             returns,
             on_error,
             last_cost_per_point: WORTH_THREADS,
@@ -108,6 +111,7 @@ impl<'a> Evaluator<'a> {
         let batch = Batch { points, values, gradients };
         match batch.values.len() {
             0 => return Ok(()),
+            _ if self.workers.is_some() => self.call_workers(batch)?,
             2.. if self.model.overlap().is_some() => self.call_overlapping(batch)?,
             count if count > 1 && self.model.is_concurrent() => self.call_on_threads(batch)?,
             count if count > 1 && self.model.is_pointwise() => {
@@ -134,6 +138,7 @@ impl<'a> Evaluator<'a> {
     ) -> Result<()> {
         let model = ResidualsForGradient(self.model);
         let mut evaluator = Evaluator::new(&model, self.returns, self.on_error);
+        evaluator.workers = self.workers.map(|(workers, _)| (workers, Extra::Residuals));
         let outcome = evaluator.log_densities_and_gradients(points, values, residuals);
         self.tally.absorb(evaluator.tally);
         outcome
@@ -142,7 +147,8 @@ impl<'a> Evaluator<'a> {
     /// How often a point may be given to the model: a batch that fails is tried again singly.
     pub fn most_tries(&self) -> u64 {
         let model = self.model;
-        let is_single = model.is_concurrent() || model.is_pointwise() || model.overlap().is_some();
+        let is_spread = self.workers.is_some() || model.overlap().is_some();
+        let is_single = is_spread || model.is_concurrent() || model.is_pointwise();
         if self.on_error == OnError::Reject && !is_single { 2 } else { 1 }
     }
 
@@ -156,6 +162,14 @@ impl<'a> Evaluator<'a> {
         let (model, on_error) = (self.model, self.on_error);
         let work = |single| call(model, on_error, single).map(drop);
         model.overlap().map_or(Ok(()), |overlap| overlap.for_each(batch.split(1), work))
+    }
+
+    #[inline(never)]
+    fn call_workers(&self, Batch { points, values, gradients }: Batch) -> Result<()> {
+        self.workers.map_or(Ok(()), |(workers, extra)| {
+            let extra = if gradients.is_empty() { Extra::Nothing } else { extra };
+            workers.fill(points, values, (extra, gradients), self.on_error)
+        })
     }
 
     fn call_on_threads(&mut self, batch: Batch) -> Result<()> {

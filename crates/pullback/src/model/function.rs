@@ -1,5 +1,6 @@
 //! The [`Model`] trait, and plain functions as models.
 
+use super::Workers;
 use crate::run::{BoxedError, Error, Overlap, Result, with_scratch};
 
 /// A function with one scalar output, evaluated in batches.
@@ -60,6 +61,12 @@ pub trait Model: Send + Sync {
     /// If it waits on other processes, how many calls to keep in flight, each with one point and
     /// on a thread of its own. A model that wraps another must pass this on.
     fn overlap(&self) -> Option<&Overlap> {
+        None
+    }
+
+    /// Its own workers, if it has any. Runs then evaluate through them alone, so a model that wraps
+    /// another must pass them on, and one that has them need not be concurrent.
+    fn workers(&self) -> Option<&dyn Workers> {
         None
     }
 }
@@ -160,6 +167,11 @@ pub trait Quantity: Send + Sync {
 
     /// How many calls to keep in flight, as for a [`Model`].
     fn overlap(&self) -> Option<&Overlap> {
+        None
+    }
+
+    /// Its own workers, as for a [`Model`].
+    fn workers(&self) -> Option<&dyn Workers> {
         None
     }
 }

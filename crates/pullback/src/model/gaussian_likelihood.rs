@@ -1,6 +1,6 @@
 //! The likelihood of data that are a forward model's output plus Gaussian noise.
 
-use super::{Model, Quantity};
+use super::{Extra, Finished, Model, Quantity, Workers};
 use crate::distribution::Gaussian;
 use crate::map::Map;
 use crate::run::{Error, Overlap, Result};
@@ -28,6 +28,26 @@ impl<F: Quantity> GaussianLikelihood<F> {
     pub fn new(forward: F, observed: Gaussian) -> Self {
         Self { forward, observed }
     }
+
+    /// Writes the value and the residuals that go with each row of `outputs`.
+    fn compare(&self, outputs: &[f64], values: &mut [f64], residuals: &mut [f64]) -> Result<()> {
+        let size = self.residual_count();
+        if outputs.len() != residuals.len() {
+            let found = outputs.len() / values.len();
+            return Err(Error::invalid(
+                "forward",
+                format!("must return {size} numbers for each point, as data has, not {found}"),
+            ));
+        }
+        residuals.copy_from_slice(outputs);
+        self.observed.inverse(residuals, Some(values))?;
+        for (value, outputs) in values.iter_mut().zip(outputs.chunks_exact(size)) {
+            // Whitening can turn an overflow into NaN, but only the model's own NaN is a failure.
+            let has_failed = outputs.iter().any(|output| output.is_nan());
+            *value = if has_failed { f64::NAN } else { value.max(f64::NEG_INFINITY) };
+        }
+        Ok(())
+    }
 }
 
 impl<F: Quantity> Model for GaussianLikelihood<F> {
@@ -49,23 +69,9 @@ impl<F: Quantity> Model for GaussianLikelihood<F> {
         values: &mut [f64],
         residuals: &mut [f64],
     ) -> Result<()> {
-        let (mut outputs, size) = (Vec::with_capacity(residuals.len()), self.residual_count());
+        let mut outputs = Vec::with_capacity(residuals.len());
         self.forward.evaluate(points, points.len() / values.len(), &mut outputs)?;
-        if outputs.len() != residuals.len() {
-            let found = outputs.len() / values.len();
-            return Err(Error::invalid(
-                "forward",
-                format!("must return {size} numbers for each point, as data has, not {found}"),
-            ));
-        }
-        residuals.copy_from_slice(&outputs);
-        self.observed.inverse(residuals, Some(values))?;
-        for (value, outputs) in values.iter_mut().zip(outputs.chunks_exact(size)) {
-            // Whitening can turn an overflow into NaN, but only the model's own NaN is a failure.
-            let has_failed = outputs.iter().any(|output| output.is_nan());
-            *value = if has_failed { f64::NAN } else { value.max(f64::NEG_INFINITY) };
-        }
-        Ok(())
+        self.compare(&outputs, values, residuals)
     }
 
     fn is_concurrent(&self) -> bool {
@@ -78,5 +84,28 @@ impl<F: Quantity> Model for GaussianLikelihood<F> {
 
     fn overlap(&self) -> Option<&Overlap> {
         self.forward.overlap()
+    }
+
+    fn workers(&self) -> Option<&dyn Workers> {
+        self.forward.workers().and(Some(self))
+    }
+}
+
+impl<F: Quantity> Workers for GaussianLikelihood<F> {
+    fn evaluate_each(
+        &self,
+        points: &[f64],
+        dim: usize,
+        extra: Extra,
+        finished: &mut Finished,
+    ) -> Result<()> {
+        let workers = self.forward.workers().ok_or(Error::invalid("forward", "has no workers"))?;
+        let mut row = vec![0.0; 1 + self.residual_count()];
+        let width = if extra == Extra::Residuals { row.len() } else { 1 };
+        workers.evaluate_each(points, dim, Extra::Nothing, &mut |index, outputs| {
+            let (value, residuals) = row.split_at_mut(1);
+            let outcome = outputs.and_then(|outputs| self.compare(outputs, value, residuals));
+            finished(index, outcome.map(|()| &row[..width]))
+        })
     }
 }

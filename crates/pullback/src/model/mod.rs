@@ -8,6 +8,7 @@ mod problem;
 mod pulled_back_values;
 mod states;
 mod target;
+mod workers;
 
 pub use evaluator::{Evaluator, OnError, Returns, Tally};
 pub use function::{Batched, Model, Quantity, WithGradient, check_quantity_width};
@@ -17,3 +18,4 @@ pub use pulled_back_values::{PulledBackValues, eval_irt_pullback};
 pub use states::{Densities, Site, States};
 pub use target::Target;
 pub(crate) use target::next_batch_len;
+pub use workers::{Extra, Finished, Workers};

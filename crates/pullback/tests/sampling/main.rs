@@ -8,6 +8,7 @@ mod invariance;
 mod kernel_states;
 mod monte_carlo;
 mod through_a_map;
+mod workers;
 
 use pullback::mcmc::{ChainOptions, MHKernel, MHProposal};
 use pullback::{Error, SampleEstimator};
