@@ -75,6 +75,7 @@ from ._pullback import (
     run_monte_carlo,
     sample,
 )
+from ._workers.settings import Workers
 
 __all__ = [
     "DIRT",
@@ -141,6 +142,7 @@ __all__ = [
     "TransitionKernel",
     "TruncatedNormal",
     "Uniform",
+    "Workers",
     "__version__",
     "ess",
     "mpsrf",

@@ -1,4 +1,5 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Executor
 from os import PathLike
 from typing import Any, Literal, Protocol, Self, SupportsIndex, TypeAlias, final
 
@@ -6,13 +7,31 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from typing_extensions import disjoint_base
 
+from ._workers.settings import Workers
+
 _Array: TypeAlias = NDArray[np.float64]
 _Function: TypeAlias = Callable[[_Array], ArrayLike]
 _Subset: TypeAlias = Literal["first", "last"]
+_Workers: TypeAlias = SupportsIndex | Workers | None
+_Executor: TypeAlias = Executor | _DaskClient | None
+
+class _DaskClient(Protocol):
+    def get_executor(self, **kwargs: Any) -> Any: ...
 
 __version__: str
 
 class PullbackWarning(UserWarning): ...
+
+# What a worker runs
+
+@final
+class _Callee:
+    def __new__(
+        cls, name: str, function: _Model, gradient: Any, vectorized: bool, is_model: bool
+    ) -> Self: ...
+    def __call__(self, points: _Array, extra: int) -> _Array | Exception: ...
+
+def _end_with_parent(parent: int) -> None: ...
 
 # Maps
 
@@ -41,6 +60,8 @@ class Map:
         subset: _Subset = "first",
         *,
         threads: SupportsIndex | None = None,
+        workers: _Workers = None,
+        executor: _Executor = None,
     ) -> tuple[_Array, _Array]: ...
     def random(
         self,
@@ -175,6 +196,8 @@ class LowRankLaplace(Map):
         threshold: float | None = None,
         max_rank: SupportsIndex | None = None,
         vectorized: bool = False,
+        workers: _Workers = None,
+        executor: _Executor = None,
     ) -> Self: ...
     @property
     def mode(self) -> _Array: ...
@@ -258,6 +281,8 @@ class DIRT(Map):
         on_error: Literal["raise", "reject"] = "raise",
         seed: SupportsIndex | None = None,
         threads: SupportsIndex | None = None,
+        workers: _Workers = None,
+        executor: _Executor = None,
         verbose: bool = True,
     ) -> Self: ...
     @property
@@ -297,6 +322,7 @@ class GaussianLikelihood:
         covariance: ArrayLike | None = None,
         vectorized: bool = False,
     ) -> Self: ...
+    def __getnewargs_ex__(self) -> tuple[tuple[()], dict[str, Any]]: ...
     def __call__(self, x: ArrayLike) -> Any: ...
 
 # Pieces and graphs
@@ -603,6 +629,8 @@ class MultiChainMCMC:
         on_error: Literal["raise", "reject"] = "raise",
         seed: SupportsIndex | None = None,
         threads: SupportsIndex | None = None,
+        workers: _Workers = None,
+        executor: _Executor = None,
         verbose: bool = True,
     ) -> Self: ...
     def run(self, x0: ArrayLike | None = None) -> MCMCResult: ...
@@ -633,6 +661,8 @@ class SingleChainMCMC(MultiChainMCMC):
         on_error: Literal["raise", "reject"] = "raise",
         seed: SupportsIndex | None = None,
         threads: SupportsIndex | None = None,
+        workers: _Workers = None,
+        executor: _Executor = None,
         verbose: bool = True,
     ) -> Self: ...
 
@@ -787,6 +817,8 @@ def run_monte_carlo(
     vectorized: bool = False,
     seed: SupportsIndex | None = None,
     threads: SupportsIndex | None = None,
+    workers: _Workers = None,
+    executor: _Executor = None,
     verbose: bool = True,
 ) -> MonteCarloResult: ...
 def sample(
@@ -801,6 +833,8 @@ def sample(
     on_error: Literal["raise", "reject"] = "raise",
     seed: SupportsIndex | None = None,
     threads: SupportsIndex | None = None,
+    workers: _Workers = None,
+    executor: _Executor = None,
     verbose: bool = True,
 ) -> MCMCResult: ...
 def run_irt_pcn(
@@ -816,6 +850,8 @@ def run_irt_pcn(
     on_error: Literal["raise", "reject"] = "raise",
     seed: SupportsIndex | None = None,
     threads: SupportsIndex | None = None,
+    workers: _Workers = None,
+    executor: _Executor = None,
 ) -> MCMCResult: ...
 def run_importance_sampling(
     potential: _Function,
@@ -827,6 +863,8 @@ def run_importance_sampling(
     on_error: Literal["raise", "reject"] = "raise",
     seed: SupportsIndex | None = None,
     threads: SupportsIndex | None = None,
+    workers: _Workers = None,
+    executor: _Executor = None,
     verbose: bool = True,
 ) -> ImportanceResult: ...
 

@@ -11,6 +11,7 @@ use crate::build_report::PyBuildReport;
 use crate::error::warn;
 use crate::map::PyMap;
 use crate::model::PyModel;
+use crate::workers::Pool;
 use crate::{array, basis, job};
 
 const RATIOS: [(&str, Ratio); 2] = [("exact", Ratio::Exact), ("approximate", Ratio::Approximate)];
@@ -41,6 +42,9 @@ const RATIOS: [(&str, Ratio); 2] = [("exact", Ratio::Exact), ("approximate", Rat
 /// `on_error="reject"` takes a point where `potential` raises to have zero density. A `seed` gives
 /// the same map for any number of `threads`. `verbose` prints a line for each layer on stderr.
 /// Any reason to doubt the map is issued as a `PullbackWarning`, and kept in `report`.
+///
+/// `workers` is a number of processes to evaluate the model in, and `executor` any
+/// `concurrent.futures.Executor` to do so on. See `Workers`.
 #[pyclass(name = "DIRT", module = "pullback", extends = PyMap, frozen)]
 pub struct PyDirt {
     dirt: Arc<Dirt>,
@@ -67,13 +71,13 @@ impl PyDirt {
             ratio = None, tolerance = None, defensive = None, max_sweeps = None, max_layers = None,
             max_evaluations = None, mode_search = None, regression = None, rotate = None,
             on_error = OnError::Raise,
-            seed = None, threads = None, verbose = true
+            seed = None, threads = None, workers = None, executor = None, verbose = true
         ),
         text_signature = "(potential, prior, *, basis=None, rank=None, max_rank=None, betas=None, \
             ratio=None, tolerance=None, defensive=None, max_sweeps=None, max_layers=None, \
             max_evaluations=None, mode_search=None, regression=None, rotate=None, \
             on_error='raise', \
-            seed=None, threads=None, verbose=True)"
+            seed=None, threads=None, workers=None, executor=None, verbose=True)"
     )]
     #[expect(clippy::too_many_arguments, reason = "they are Python's keyword arguments")]
     fn new(
@@ -95,6 +99,8 @@ impl PyDirt {
         #[pyo3(from_py_with = arguments::on_error)] on_error: OnError,
         #[pyo3(from_py_with = arguments::seed)] seed: Option<u64>,
         #[pyo3(from_py_with = arguments::threads)] threads: Option<usize>,
+        workers: Option<&Bound<'_, PyAny>>,
+        executor: Option<&Bound<'_, PyAny>>,
         #[pyo3(from_py_with = Bound::is_truthy)] verbose: bool,
     ) -> PyResult<PyClassInitializer<Self>> {
         let py = potential.py();
@@ -118,8 +124,9 @@ impl PyDirt {
             on_error,
             seed,
         };
+        let potential = Pool::start(workers, executor, on_error)?.model(potential)?;
         let dirt = job::run(py, threads, verbose, |monitor| {
-            Dirt::build(&potential, prior, &options, monitor)
+            Dirt::build(&*potential, prior, &options, monitor)
         })?;
         Self::built(py, dirt)
     }

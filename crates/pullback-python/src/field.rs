@@ -13,6 +13,7 @@ use crate::estimator::vectorized;
 use crate::job;
 use crate::map::PyMap;
 use crate::model::PyModel;
+use crate::workers::Pool;
 
 const DEFAULT_ENERGY: f64 = 0.99;
 
@@ -132,8 +133,9 @@ impl PyLowRankLaplace {
     #[new]
     #[pyo3(signature = (
         log_likelihood, prior, gradient = None, *, x0 = None, threshold = None, max_rank = None,
-        vectorized = false
+        vectorized = false, workers = None, executor = None
     ))]
+    #[expect(clippy::too_many_arguments, reason = "they are Python's keyword arguments")]
     fn new<'py>(
         log_likelihood: &Bound<'py, PyAny>,
         prior: &Bound<'py, PyAny>,
@@ -142,13 +144,16 @@ impl PyLowRankLaplace {
         threshold: Option<&Bound<'py, PyAny>>,
         max_rank: Option<&Bound<'py, PyAny>>,
         #[pyo3(from_py_with = vectorized)] vectorized: bool,
+        workers: Option<&Bound<'py, PyAny>>,
+        executor: Option<&Bound<'py, PyAny>>,
     ) -> PyResult<PyClassInitializer<Self>> {
         let model =
             PyModel::new("log_likelihood", log_likelihood, vectorized)?.with_gradient(gradient)?;
         let (py, prior) = (prior.py(), PyMap::from_argument("prior", prior)?);
         let (x0, kept) = (optional("x0", x0, array::vector)?, truncation(threshold, max_rank)?);
+        let model = Pool::start(workers, executor, pullback::OnError::Raise)?.model(model)?;
         let laplace = job::run(py, None, false, |monitor| {
-            LowRankLaplace::fit(&model, prior, x0.as_deref(), kept, monitor)
+            LowRankLaplace::fit(&*model, prior, x0.as_deref(), kept, monitor)
         })?;
         warn(py, laplace.warnings())?;
         Ok(PyMap::extended(laplace, Self))

@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use pullback::model::Quantity;
 use pyo3::prelude::*;
-use pyo3::types::PyFloat;
+use pyo3::types::{PyFloat, PyTuple};
 
 use crate::arguments::callable;
 use crate::array::{self, Input, shape_text};
@@ -31,6 +31,16 @@ impl PyFunction {
     /// The shape of the value at one point.
     pub fn shape(&self) -> &[usize] {
         self.shape.get().map_or(&[], Vec::as_slice)
+    }
+
+    /// Whether it takes a batch.
+    pub fn is_vectorized(&self) -> bool {
+        self.vectorized
+    }
+
+    /// What a worker makes the same function from.
+    pub fn arguments<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        (self.name, &self.function, py.None(), self.vectorized, false).into_pyobject(py)
     }
 
     fn call(

@@ -11,6 +11,7 @@ use crate::arguments::callable;
 use crate::array::{self, Input, shape_text};
 use crate::error::{invalid, stop_with, to_python};
 use crate::job;
+use crate::mcmc::call::{Call, NewArguments, call};
 use crate::model::call_with;
 
 /// The log-likelihood of `data` that are `forward(x)` plus Gaussian noise, with its normalising
@@ -23,6 +24,7 @@ use crate::model::call_with;
 #[pyclass(name = "GaussianLikelihood", module = "pullback", frozen)]
 pub struct PyGaussianLikelihood {
     pub model: Arc<dyn Model>,
+    call: Call,
 }
 
 #[pymethods]
@@ -36,6 +38,7 @@ impl PyGaussianLikelihood {
         covariance: Option<&Bound<'_, PyAny>>,
         #[pyo3(from_py_with = Bound::is_truthy)] vectorized: bool,
     ) -> PyResult<Self> {
+        let call = call!(data.py(); forward, data, sd, covariance, vectorized);
         let (function, data) = (callable("forward", forward)?, array::vector("data", data)?);
         let size = data.len();
         if size == 0 || data.iter().any(|value| !value.is_finite()) {
@@ -63,7 +66,12 @@ impl PyGaussianLikelihood {
             _ => return Err(invalid("sd", "or covariance must be given, and not both")),
         };
         let forward = Forward { function, size, vectorized };
-        Ok(Self { model: Arc::new(GaussianLikelihood::new(forward, observed.map_err(to_python)?)) })
+        let model = Arc::new(GaussianLikelihood::new(forward, observed.map_err(to_python)?));
+        Ok(Self { model, call })
+    }
+
+    fn __getnewargs_ex__<'py>(&self, py: Python<'py>) -> PyResult<NewArguments<'py>> {
+        self.call.new_arguments(py)
     }
 
     /// The log-likelihood of one point of shape (d,), or of each row of an (n, d) array.

@@ -12,6 +12,7 @@ use crate::map::PyMap;
 use crate::model::PyModel;
 use crate::monte_carlo::{points, quasi};
 use crate::outcome::{self, Outcome, Reduced, reduce, restore};
+use crate::workers::Pool;
 
 /// Weights `n` draws from a map by w = exp(-potential) / p, for the map's density p.
 ///
@@ -19,14 +20,17 @@ use crate::outcome::{self, Outcome, Reduced, reduce, restore};
 /// and returns m values. The mean weight estimates the evidence without bias; other estimates are
 /// self-normalised. `quasi` and `replicates` are as for `run_monte_carlo`, and failures and
 /// warnings as for `run_irt_pcn`.
+///
+/// `workers` is a number of processes to evaluate the model in, and `executor` any
+/// `concurrent.futures.Executor` to do so on. See `Workers`.
 #[pyfunction]
 #[pyo3(
     signature = (
         potential, dirt, n, *, quasi = false, replicates = None, on_error = OnError::Raise,
-        seed = None, threads = None, verbose = true
+        seed = None, threads = None, workers = None, executor = None, verbose = true
     ),
     text_signature = "(potential, dirt, n, *, quasi=False, replicates=None, on_error='raise', \
-        seed=None, threads=None, verbose=True)"
+        seed=None, threads=None, workers=None, executor=None, verbose=True)"
 )]
 #[expect(clippy::too_many_arguments, reason = "they are Python's keyword arguments")]
 pub fn run_importance_sampling<'py>(
@@ -38,13 +42,16 @@ pub fn run_importance_sampling<'py>(
     #[pyo3(from_py_with = arguments::on_error)] on_error: OnError,
     #[pyo3(from_py_with = arguments::seed)] seed: Option<u64>,
     #[pyo3(from_py_with = arguments::threads)] threads: Option<usize>,
+    workers: Option<&Bound<'py, PyAny>>,
+    executor: Option<&Bound<'py, PyAny>>,
     #[pyo3(from_py_with = Bound::is_truthy)] verbose: bool,
 ) -> PyResult<Bound<'py, PyAny>> {
     let (potential, map) = (PyModel::potential(potential)?, PyMap::from_argument("dirt", dirt)?);
     let (n, options) =
         (count("n", n)?, ImportanceOptions { points: points(quasi, replicates)?, seed, on_error });
+    let potential = Pool::start(workers, executor, on_error)?.model(potential)?;
     outcome::run(dirt.py(), threads, verbose, ImportanceResult::warnings, |monitor| {
-        pullback::run_importance_sampling(&potential, &*map, n, &options, monitor)
+        pullback::run_importance_sampling(&*potential, &*map, n, &options, monitor)
     })
 }
 

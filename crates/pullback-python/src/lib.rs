@@ -34,6 +34,7 @@ mod sample;
 mod saved;
 mod scipy;
 mod summary;
+mod workers;
 
 #[pymodule]
 fn _pullback(module: &Bound<'_, PyModule>) -> PyResult<()> {
@@ -66,6 +67,7 @@ fn _pullback(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<piece::PyGraph>()?;
     law::add_classes(module)?;
     mcmc::add_classes(module)?;
+    workers::add_classes(module)?;
     module.add_class::<prior::PyPrior>()?;
     module.add_class::<prior::PyGaussian>()?;
     // The list of public names belongs to the package.

@@ -15,6 +15,7 @@ use crate::array::{self, Array, Input, Output};
 use crate::error::{invalid, warn, wrong_type};
 use crate::model::PyModel;
 use crate::outcome::Reduced;
+use crate::workers::Pool;
 use crate::{arguments, job};
 
 /// Numbers converted or drawn at a time: 16 MB, and a few milliseconds between looks for Ctrl-C.
@@ -214,8 +215,12 @@ impl PyMap {
     /// where rho is the density of N(0, I), and Phi(T(r)) itself. `potential` is Phi; it takes
     /// batches of points. Where it gives NaN both are +inf, with a warning.
     #[pyo3(
-        signature = (potential, rs, subset = Subset::First, *, threads = None),
-        text_signature = "($self, potential, rs, subset='first', *, threads=None)"
+        signature = (
+            potential, rs, subset = Subset::First, *, threads = None, workers = None,
+            executor = None
+        ),
+        text_signature = "($self, potential, rs, subset='first', *, threads=None, workers=None, \
+            executor=None)"
     )]
     fn eval_irt_pullback<'py>(
         &self,
@@ -223,14 +228,18 @@ impl PyMap {
         rs: &Bound<'py, PyAny>,
         #[pyo3(from_py_with = arguments::subset)] subset: Subset,
         #[pyo3(from_py_with = arguments::threads)] threads: Option<usize>,
+        workers: Option<&Bound<'py, PyAny>>,
+        executor: Option<&Bound<'py, PyAny>>,
     ) -> PyResult<(Array<'py>, Array<'py>)> {
         let (py, potential) = (rs.py(), PyModel::potential(potential)?);
         let (input, map) = self.points_and_map(rs, Direction::Forward, subset)?;
         // A copy, since the potential could write to the caller's array.
         let mut points = input.to_output()?;
         let points = points.as_mut_slice();
+        let potential =
+            Pool::start(workers, executor, pullback::OnError::Raise)?.model(potential)?;
         let values = job::run(py, threads, false, |monitor| {
-            eval_irt_pullback(&potential, &*map, points, monitor)
+            eval_irt_pullback(&*potential, &*map, points, monitor)
         })?;
         warn(py, values.tally.warning())?;
         let shape = &input.shape()[..1];

@@ -1,7 +1,10 @@
 //! A Python function as a [`Model`].
 
+use std::sync::Arc;
+
 use pullback::Model;
 use pullback::model::graph::Piece;
+use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyFloat, PyTuple};
 
@@ -9,6 +12,7 @@ use crate::arguments::callable;
 use crate::array::{self, Input, shape_text};
 use crate::c_function::CFunction;
 use crate::error::{from_model, invalid, stop_with, to_python, wrong_type};
+use crate::gaussian_likelihood::PyGaussianLikelihood;
 use crate::piece::PyPiece;
 
 /// A function with one real value a point.
@@ -64,6 +68,24 @@ impl PyModel {
             return Err(invalid("gradient", reason));
         }
         Ok(Self { gradient, piece: None, ..self })
+    }
+
+    /// The model itself, or the `GaussianLikelihood` that it calls, which also shows its residuals.
+    pub fn with_residuals(self: Arc<Self>) -> Arc<dyn Model> {
+        Python::attach(|py| match self.function.bind(py).cast::<PyGaussianLikelihood>() {
+            Ok(likelihood) if !self.has_gradient() => likelihood.get().model.clone(),
+            _ => self.clone() as _,
+        })
+    }
+
+    /// What a worker makes the same model from.
+    pub fn arguments<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        let gradient = match &self.gradient {
+            Gradient::Unknown => py.None(),
+            Gradient::Paired => true.into_py_any(py)?,
+            Gradient::Separate(function) => function.clone_ref(py),
+        };
+        (self.name, &self.function, gradient, self.vectorized, true).into_pyobject(py)
     }
 
     /// Writes the values, and the gradients too unless that slice is empty.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use pullback::{MonteCarloOptions, MonteCarloResult, Points, SampleEstimator};
+use pullback::{MonteCarloOptions, MonteCarloResult, OnError, Points, SampleEstimator};
 use pyo3::prelude::*;
 
 use crate::arguments::{self, count, flag, optional};
@@ -12,6 +12,7 @@ use crate::estimator::{PySampleEstimator, vectorized, view};
 use crate::function::PyFunction;
 use crate::map::PyMap;
 use crate::outcome::{self, Outcome, Reduced, reduce, restore};
+use crate::workers::Pool;
 
 /// Evaluates `qoi` at `n` draws from `prior`, which is any Map, and estimates its distribution.
 ///
@@ -23,10 +24,13 @@ use crate::outcome::{self, Outcome, Reduced, reduce, restore};
 ///
 /// An exception reaches you with the values so far as its `partial_result`. Any reason to doubt
 /// the result is issued as a `PullbackWarning`.
+///
+/// `workers` is a number of processes to evaluate the model in, and `executor` any
+/// `concurrent.futures.Executor` to do so on. See `Workers`.
 #[pyfunction]
 #[pyo3(signature = (
     qoi, prior, n, *, quasi = false, replicates = None, vectorized = false, seed = None,
-    threads = None, verbose = true
+    threads = None, workers = None, executor = None, verbose = true
 ))]
 #[expect(clippy::too_many_arguments, reason = "they are Python's keyword arguments")]
 pub fn run_monte_carlo<'py>(
@@ -38,14 +42,17 @@ pub fn run_monte_carlo<'py>(
     #[pyo3(from_py_with = vectorized)] vectorized: bool,
     #[pyo3(from_py_with = arguments::seed)] seed: Option<u64>,
     #[pyo3(from_py_with = arguments::threads)] threads: Option<usize>,
+    workers: Option<&Bound<'py, PyAny>>,
+    executor: Option<&Bound<'py, PyAny>>,
     #[pyo3(from_py_with = Bound::is_truthy)] verbose: bool,
 ) -> PyResult<Bound<'py, PyAny>> {
     let map = PyMap::from_argument("prior", prior)?;
     let qoi = PyFunction::new("qoi", qoi, vectorized)?;
     let (n, options) =
         (count("n", n)?, MonteCarloOptions { points: points(quasi, replicates)?, seed });
+    let qoi = Pool::start(workers, executor, OnError::Raise)?.quantity(qoi)?;
     outcome::run(prior.py(), threads, verbose, MonteCarloResult::warnings, |monitor| {
-        pullback::run_monte_carlo(&qoi, &*map, n, &options, monitor)
+        pullback::run_monte_carlo(&*qoi, &*map, n, &options, monitor)
     })
 }
 

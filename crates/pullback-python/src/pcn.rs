@@ -9,6 +9,7 @@ use crate::map::PyMap;
 use crate::mcmc_result::PyMCMCResult;
 use crate::model::PyModel;
 use crate::outcome;
+use crate::workers::Pool;
 
 /// Takes `n` draws for each chain from exp(-potential), exactly, however rough the map is.
 ///
@@ -25,14 +26,17 @@ use crate::outcome;
 /// `on_error="reject"` takes a point where `potential` raises to have zero density. Otherwise the
 /// exception reaches you, with the draws so far as its `partial_result`. Any reason to doubt the
 /// result is issued as a `PullbackWarning`.
+///
+/// `workers` is a number of processes to evaluate the model in, and `executor` any
+/// `concurrent.futures.Executor` to do so on. See `Workers`.
 #[pyfunction]
 #[pyo3(
     signature = (
         potential, dirt, n, dt = 2.0, r0 = None, subset = Subset::First, verbose = true, *,
-        chains = 1, on_error = OnError::Raise, seed = None, threads = None
+        chains = 1, on_error = OnError::Raise, seed = None, threads = None, workers = None, executor = None
     ),
     text_signature = "(potential, dirt, n, dt=2.0, r0=None, subset='first', verbose=True, *, \
-        chains=1, on_error='raise', seed=None, threads=None)"
+        chains=1, on_error='raise', seed=None, threads=None, workers=None, executor=None)"
 )]
 #[expect(clippy::too_many_arguments, reason = "they are Python's keyword arguments")]
 pub fn run_irt_pcn<'py>(
@@ -47,12 +51,15 @@ pub fn run_irt_pcn<'py>(
     #[pyo3(from_py_with = arguments::on_error)] on_error: OnError,
     #[pyo3(from_py_with = arguments::seed)] seed: Option<u64>,
     #[pyo3(from_py_with = arguments::threads)] threads: Option<usize>,
+    workers: Option<&Bound<'py, PyAny>>,
+    executor: Option<&Bound<'py, PyAny>>,
 ) -> PyResult<Bound<'py, PyAny>> {
     let (potential, map) = (PyModel::potential(potential)?, PyMap::from_argument("dirt", dirt)?);
     let (n, r0) = (count("n", n)?, optional("r0", r0, rows)?);
     let options = PcnOptions { dt, r0, subset, seed, chains, on_error };
+    let potential = Pool::start(workers, executor, on_error)?.model(potential)?;
     let result = outcome::run(dirt.py(), threads, verbose, MCMCResult::warnings, |monitor| {
-        pullback::run_irt_pcn(&potential, &*map, n, &options, monitor)
+        pullback::run_irt_pcn(&*potential, &*map, n, &options, monitor)
     })?;
     PyMCMCResult::set_map(&result, dirt)?;
     Ok(result)

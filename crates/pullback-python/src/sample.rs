@@ -4,16 +4,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use pullback::dirt::MixtureMap;
-use pullback::{DirtOptions, Model, OnError, SampleOptions, SampleResult};
+use pullback::{DirtOptions, OnError, SampleOptions, SampleResult};
 use pyo3::prelude::*;
 
 use crate::arguments::{self, count, flag, optional, real, seconds};
 use crate::dirt::PyDirt;
-use crate::gaussian_likelihood::PyGaussianLikelihood;
 use crate::map::PyMap;
 use crate::mcmc_result::PyMCMCResult;
 use crate::model::PyModel;
 use crate::outcome::{self, Outcome};
+use crate::workers::Pool;
 use crate::{basis, job};
 
 /// Draws from the posterior, prior times exp(log_likelihood), in as few evaluations as it can.
@@ -30,16 +30,19 @@ use crate::{basis, job};
 /// `stopped_by` then says; building gets half of each. `on_error="reject"` takes a point where the
 /// model raises to have zero density. Otherwise the exception reaches you, with any draws so far as
 /// its `partial_result`. A `seed` gives the same draws for any number of `threads`.
+///
+/// `workers` is a number of processes to evaluate the model in, and `executor` any
+/// `concurrent.futures.Executor` to do so on. See `Workers`.
 #[pyfunction]
 #[pyo3(
     signature = (
         log_likelihood, prior, *, ess = SampleOptions::default().ess, gradient = None,
         vectorized = false, max_evaluations = None, max_seconds = None, on_error = OnError::Raise,
-        seed = None, threads = None, verbose = true
+        seed = None, threads = None, workers = None, executor = None, verbose = true
     ),
     text_signature = "(log_likelihood, prior, *, ess=1000, gradient=None, vectorized=False, \
         max_evaluations=None, max_seconds=None, on_error='raise', seed=None, threads=None, \
-        verbose=True)"
+        workers=None, executor=None, verbose=True)"
 )]
 #[expect(clippy::too_many_arguments, reason = "they are Python's keyword arguments")]
 pub fn sample<'py>(
@@ -53,14 +56,12 @@ pub fn sample<'py>(
     #[pyo3(from_py_with = arguments::on_error)] on_error: OnError,
     #[pyo3(from_py_with = arguments::seed)] seed: Option<u64>,
     #[pyo3(from_py_with = arguments::threads)] threads: Option<usize>,
+    workers: Option<&Bound<'py, PyAny>>,
+    executor: Option<&Bound<'py, PyAny>>,
     #[pyo3(from_py_with = Bound::is_truthy)] verbose: bool,
 ) -> PyResult<Bound<'py, PyAny>> {
-    let model: Arc<dyn Model> = match log_likelihood.cast::<PyGaussianLikelihood>() {
-        Ok(likelihood) if gradient.is_none() => likelihood.get().model.clone(),
-        _ => Arc::new(
-            PyModel::new("log_likelihood", log_likelihood, vectorized)?.with_gradient(gradient)?,
-        ),
-    };
+    let model =
+        PyModel::new("log_likelihood", log_likelihood, vectorized)?.with_gradient(gradient)?;
     let map = PyMap::from_argument("prior", prior)?;
     let options = SampleOptions {
         ess,
@@ -70,6 +71,7 @@ pub fn sample<'py>(
         on_error,
         seed,
     };
+    let model = Pool::start(workers, executor, on_error)?.likelihood(model)?;
     let warnings = |result: &SampleResult| result.warnings();
     outcome::run(prior.py(), threads, verbose, warnings, |monitor| {
         pullback::sample(&*model, map, &options, monitor)

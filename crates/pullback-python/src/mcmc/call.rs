@@ -18,7 +18,7 @@ macro_rules! call {
         )?
     };
 }
-pub(super) use call;
+pub(crate) use call;
 
 impl Call {
     pub fn new<'py>(py: Python<'py>, arguments: &[(&str, Bound<'py, PyAny>)]) -> PyResult<Self> {

@@ -1,6 +1,6 @@
 //! MCMC by hand: problems, proposals, kernels and the drivers that run them.
 
-mod call;
+pub mod call;
 mod custom;
 mod kernel;
 mod problem;

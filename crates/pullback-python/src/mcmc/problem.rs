@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use pullback::model::Problem;
-use pullback::{InferenceProblem, Map, SamplingProblem};
+use pullback::model::{Problem, Quantity};
+use pullback::{InferenceProblem, Map, Model, SamplingProblem};
 use pyo3::prelude::*;
 
 use super::call::{Call, NewArguments, call};
@@ -13,6 +13,7 @@ use crate::estimator::vectorized;
 use crate::function::PyFunction;
 use crate::map::PyMap;
 use crate::model::PyModel;
+use crate::workers::Pool;
 
 pub fn add_classes(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<PyProblem>()?;
@@ -30,10 +31,24 @@ pub struct PyProblem {
 }
 
 struct Parts {
-    model: PyModel,
+    model: Arc<PyModel>,
     dim: usize,
     prior: Option<Arc<dyn Map>>,
-    qoi: Option<PyFunction>,
+    qoi: Option<Arc<PyFunction>>,
+}
+
+/// A problem whose model and quantity of interest are where one run evaluates them.
+pub struct Placed<'a> {
+    of: &'a PyProblem,
+    pub model: Arc<dyn Model>,
+    pub qoi: Option<Arc<dyn Quantity>>,
+}
+
+impl Placed<'_> {
+    /// The library's problem, which borrows from this one.
+    pub fn problem(&self) -> pullback::Result<Problem<'_>> {
+        self.of.problem_with(&*self.model, self.qoi.as_deref())
+    }
 }
 
 impl PyProblem {
@@ -45,6 +60,7 @@ impl PyProblem {
         call: Call,
     ) -> PyResult<PyClassInitializer<Self>> {
         let qoi = optional("qoi", qoi, |name, qoi| PyFunction::new(name, qoi, vectorized))?;
+        let (model, qoi) = (Arc::new(model), qoi.map(Arc::new));
         let this = Self { parts: Arc::new(Parts { model, dim, prior, qoi }), map: None, call };
         this.problem().map_err(to_python)?;
         Ok(this.into())
@@ -52,12 +68,27 @@ impl PyProblem {
 
     /// The library's problem, which borrows from this one.
     pub fn problem(&self) -> pullback::Result<Problem<'_>> {
-        let Parts { model, dim, prior, qoi } = &*self.parts;
+        self.problem_with(&*self.parts.model, self.parts.qoi.as_deref().map(|qoi| qoi as _))
+    }
+
+    /// The same problem on the workers of `pool`.
+    pub fn on(&self, pool: &Pool) -> PyResult<Placed<'_>> {
+        let model = pool.model(self.parts.model.clone())?;
+        let qoi = self.parts.qoi.clone().map(|qoi| pool.quantity(qoi)).transpose()?;
+        Ok(Placed { of: self, model, qoi })
+    }
+
+    fn problem_with<'a>(
+        &'a self,
+        model: &'a dyn Model,
+        qoi: Option<&'a dyn Quantity>,
+    ) -> pullback::Result<Problem<'a>> {
+        let Parts { dim, prior, .. } = &*self.parts;
         let problem = match prior {
             Some(prior) => *InferenceProblem::new(model, &**prior),
             None => *SamplingProblem::new(model, *dim)?,
         };
-        let problem = qoi.as_ref().map_or(problem, |qoi| problem.with_qoi(qoi));
+        let problem = qoi.map_or(problem, |qoi| problem.with_qoi(qoi));
         self.map.as_ref().map_or(Ok(problem), |map| problem.pullback(&*map.get().map))
     }
 }

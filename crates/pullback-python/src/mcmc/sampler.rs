@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use pullback::mcmc::{
     ChainOptions, Kernel, KernelState, MultiChainMCMC, RunState, Snapshot, Start,
 };
+use pullback::model::Problem;
 use pullback::{MCMCResult, Monitor, OnError, Stopped};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
@@ -18,6 +19,7 @@ use crate::error::{invalid, stop_with, to_python, wrong_type};
 use crate::mcmc_result::PyMCMCResult;
 use crate::outcome::{self, Outcome};
 use crate::pcn::rows;
+use crate::workers::Placement;
 
 /// Runs `kernel` on `problem` in several chains, whose candidates go to the model in one batch.
 ///
@@ -31,6 +33,9 @@ use crate::pcn::rows;
 ///
 /// `on_error="reject"` takes a point where the model raises to have zero density. A `seed` gives
 /// the same draws for any number of `threads`. `verbose` prints progress on stderr.
+///
+/// `workers` is a number of processes to evaluate the model in, and `executor` any
+/// `concurrent.futures.Executor` to do so on. See `Workers`.
 #[pyclass(name = "MultiChainMCMC", module = "pullback", subclass, frozen)]
 pub struct PyMultiChainMCMC {
     problem: Py<PyProblem>,
@@ -39,6 +44,7 @@ pub struct PyMultiChainMCMC {
     options: ChainOptions,
     callback: Option<(usize, Py<PyAny>)>,
     threads: Option<usize>,
+    placement: Placement,
     verbose: bool,
     /// Where the last run ended, and what it returned.
     last: Mutex<Option<(RunState<KernelState>, Arc<MCMCResult>)>>,
@@ -59,7 +65,7 @@ macro_rules! sampler_methods {
                     problem, kernel, num_samples, *, $($chains = $default,)? burn_in = None,
                     thin = 1, ess = None, max_evaluations = None, max_seconds = None,
                     callback = None, callback_every = None, on_error = OnError::Raise, seed = None,
-                    threads = None, verbose = true
+                    threads = None, workers = None, executor = None, verbose = true
                 ),
                 text_signature = $text
             )]
@@ -79,6 +85,8 @@ macro_rules! sampler_methods {
                 #[pyo3(from_py_with = arguments::on_error)] on_error: OnError,
                 #[pyo3(from_py_with = arguments::seed)] seed: Option<u64>,
                 #[pyo3(from_py_with = arguments::threads)] threads: Option<usize>,
+                workers: Option<&Bound<'py, PyAny>>,
+                executor: Option<&Bound<'py, PyAny>>,
                 #[pyo3(from_py_with = Bound::is_truthy)] verbose: bool,
             ) -> PyResult<PyClassInitializer<Self>> {
                 let limits = limits(num_samples, ess, max_evaluations, max_seconds)?;
@@ -90,10 +98,12 @@ macro_rules! sampler_methods {
                     options: ChainOptions { burn_in, thin, seed, on_error, ..limits },
                     callback: callback_argument(callback, callback_every)?,
                     threads,
+                    placement: Placement::new(workers, executor)?,
                     verbose,
                     last: Mutex::new(None),
                 };
-                sampler.with_sampler(sampler.options, |_| Ok(())).map_err(to_python)?;
+                let problem = sampler.problem.get().problem().map_err(to_python)?;
+                sampler.with_sampler(problem, sampler.options, |_| Ok(())).map_err(to_python)?;
                 let wrap = $wrap;
                 Ok(wrap(PyClassInitializer::from(sampler)))
             }
@@ -108,7 +118,7 @@ sampler_methods!(
     (),
     "(problem, kernel, num_samples, *, burn_in=None, thin=1, ess=None, max_evaluations=None, \
     max_seconds=None, callback=None, callback_every=None, on_error='raise', seed=None, \
-    threads=None, verbose=True)",
+    threads=None, workers=None, executor=None, verbose=True)",
     |base: PyClassInitializer<PyMultiChainMCMC>| base.add_subclass(PySingleChainMCMC),
     {}
 );
@@ -118,7 +128,7 @@ sampler_methods!(
     (chains = 4),
     "(problem, kernel, num_samples, *, chains=4, burn_in=None, thin=1, ess=None, \
     max_evaluations=None, max_seconds=None, callback=None, callback_every=None, \
-    on_error='raise', seed=None, threads=None, verbose=True)",
+    on_error='raise', seed=None, threads=None, workers=None, executor=None, verbose=True)",
     std::convert::identity,
     {
         /// Runs new chains from `x0`: one point, or a row for each chain, in the user's
@@ -174,13 +184,13 @@ impl PyMultiChainMCMC {
 
     fn with_sampler<T, E: From<pullback::Error>>(
         &self,
+        problem: Problem,
         options: ChainOptions,
         work: impl FnOnce(&Sampler) -> Result<T, E>,
     ) -> Result<T, E> {
         let callback = self.callback.as_ref().map(|(every, function)| {
             (*every, move |snapshot: &Snapshot| call_back(function, snapshot))
         });
-        let problem = self.problem.get().problem()?;
         let mut sampler = MultiChainMCMC::new(&problem, &self.kernel, self.chains, options)?;
         if let Some((every, callback)) = &callback {
             sampler.set_callback(*every, callback)?;
@@ -200,8 +210,9 @@ impl PyMultiChainMCMC {
             Some(_) => stage.result.warnings(),
             None => stage.result.run_warnings(),
         };
+        let placed = self.problem.get().on(&self.placement.start(options.on_error)?)?;
         outcome::run(py, self.threads, self.verbose, warnings, |monitor| {
-            self.with_sampler(options, |sampler| {
+            self.with_sampler(placed.problem()?, options, |sampler| {
                 let mut state = begin(sampler, monitor)?;
                 let outcome = sampler.advance(&mut state, earlier, options.num_samples, monitor);
                 match outcome {
