@@ -1,8 +1,8 @@
 //! Exact Bayesian inference for expensive black-box models.
 //!
 //! Each module uses only those listed before it: [`run`], [`math`], [`tensor`], [`map`],
-//! [`distribution`], [`model`], [`approximate`], [`field`], [`estimate`], [`mcmc`], [`dirt`],
-//! [`saved`], [`inference`].
+//! [`distribution`], [`model`], [`approximate`], [`field`], [`estimate`], [`store`], [`mcmc`],
+//! [`dirt`], [`saved`], [`inference`].
 
 pub mod approximate;
 pub mod dirt;
@@ -16,16 +16,20 @@ pub mod mcmc;
 pub mod model;
 pub mod run;
 pub mod saved;
+pub mod store;
 pub mod tensor;
 
 pub use dirt::{Dirt, DirtOptions};
 pub use estimate::{SampleEstimator, Summary};
 pub use inference::{
     ImportanceOptions, ImportanceResult, MonteCarloOptions, MonteCarloResult, PcnOptions, Points,
-    SampleOptions, SampleResult, run_importance_sampling, run_irt_pcn, run_monte_carlo, sample,
+    SampleOptions, SampleResult, run_importance_sampling, run_importance_sampling_stored,
+    run_irt_pcn, run_irt_pcn_stored, run_monte_carlo, run_monte_carlo_stored, sample,
+    sample_stored,
 };
 pub use map::{Map, Subset};
 pub use mcmc::{MCMCResult, Stopped};
 pub use model::{Batched, InferenceProblem, Model, OnError, SamplingProblem, WithGradient};
 pub use run::{Error, Monitor, Progress, Result, Silent, with_threads};
+pub use store::{Store, StoredRun};
 pub use tensor::Basis;

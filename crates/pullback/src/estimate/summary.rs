@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 use super::estimator::{chain_error, cloud};
 use super::quantiles::quantiles;
 use super::{
@@ -11,7 +13,7 @@ use super::{
 const LEVELS: [f64; 3] = [0.05, 0.5, 0.95];
 
 /// The estimates for one parameter.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct SummaryRow {
     /// The parameter's name.
     pub name: String,
@@ -30,7 +32,7 @@ pub struct SummaryRow {
 }
 
 /// Estimates and diagnostics. Its `Display` is a table with a row for each parameter.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Summary {
     /// A row for each parameter.
     pub rows: Vec<SummaryRow>,

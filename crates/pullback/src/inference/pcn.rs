@@ -6,6 +6,7 @@ use crate::mcmc::{
 };
 use crate::model::{Model, OnError, SamplingProblem};
 use crate::run::{Error, Monitor};
+use crate::store::{Settings, Store};
 
 /// The settings of [`run_irt_pcn`].
 #[derive(Debug, Clone, PartialEq)]
@@ -58,6 +59,29 @@ pub fn run_irt_pcn(
     options: &PcnOptions,
     monitor: &dyn Monitor,
 ) -> Result<MCMCResult, Stopped> {
+    run_chains(None, potential, map, n, options, monitor)
+}
+
+/// Like [`run_irt_pcn`], under a store, to which the draws stream and from which the same call resumes.
+pub fn run_irt_pcn_stored(
+    store: &Store,
+    potential: &dyn Model,
+    map: &dyn Map,
+    n: usize,
+    options: &PcnOptions,
+    monitor: &dyn Monitor,
+) -> Result<MCMCResult, Stopped> {
+    run_chains(Some(store), potential, map, n, options, monitor)
+}
+
+fn run_chains(
+    store: Option<&Store>,
+    potential: &dyn Model,
+    map: &dyn Map,
+    n: usize,
+    options: &PcnOptions,
+    monitor: &dyn Monitor,
+) -> Result<MCMCResult, Stopped> {
     let kernel = MHKernel::new(CrankNicolsonProposal::from_dt(options.dt)?);
     let k = options.r0.as_ref().map_or(map.dim(), |rows| rows.first().map_or(0, Vec::len));
     if !(1..=map.dim()).contains(&k) {
@@ -73,12 +97,19 @@ pub fn run_irt_pcn(
     let sampler =
         MultiChainMCMC::with_length_name("n", &problem, &kernel, options.chains, settings)?;
     let start = options.r0.clone().map_or(Start::ReferenceMean, Start::AtReference);
+    if let Some(store) = store {
+        let settings =
+            Settings::new("run_irt_pcn").with("n", n).with_fields(options).with_map("dirt", map)?;
+        return MCMCResult::load(sampler.stream_as(
+            store,
+            settings,
+            &start,
+            map.warnings(),
+            monitor,
+        ));
+    }
     let mut result = sampler.run(&start, monitor)?;
     // A marginal is no more trustworthy than the map it came from.
-    for warning in map.warnings() {
-        if !result.map_warnings.contains(warning) {
-            result.map_warnings.push(warning.clone());
-        }
-    }
+    result.add_map_warnings(map.warnings());
     Ok(result)
 }

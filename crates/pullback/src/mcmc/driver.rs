@@ -16,7 +16,7 @@ const DEFAULT_BURN_IN: usize = 1000;
 pub struct MultiChainMCMC<'a, K> {
     pub(super) problem: Problem<'a>,
     pub(super) kernel: &'a K,
-    chains: usize,
+    pub(super) chains: usize,
     pub(super) options: ChainOptions,
     pub(super) callback: Option<(usize, &'a Callback<'a>)>,
     /// The name under which the caller knows `num_samples`.
@@ -100,16 +100,28 @@ impl<'a, K: TransitionKernel> MultiChainMCMC<'a, K> {
 
     /// Places the chains at `start`, for a run that [`advance`](Self::advance) takes in stages.
     pub fn begin(&self, start: &Start, monitor: &dyn Monitor) -> Result<RunState<K::State>> {
+        let plan = self.plan(start)?;
+        self.options.check_room(self.length_name, plan.chains, plan.dim)?;
+        self.place(plan, start, monitor)
+    }
+
+    pub(super) fn plan(&self, start: &Start) -> Result<Plan> {
         let (dim, chains, options) = (self.problem.dim(), self.chains, &self.options);
         let unsettled = *start == Start::Drawn || self.kernel.needs_tuning(dim);
         let burn_in = options.burn_in.unwrap_or(if unsettled { DEFAULT_BURN_IN } else { 0 });
         let steps = options.count_steps(self.length_name, burn_in, options.num_samples)?;
-        options.check_room(self.length_name, chains, dim)?;
-        let seed = seed_or_fresh(options.seed);
-        let plan = Plan { dim, chains, steps, burn_in, targets: 1, seed };
+        Ok(Plan { dim, chains, steps, burn_in, targets: 1, seed: seed_or_fresh(options.seed) })
+    }
+
+    pub(super) fn place(
+        &self,
+        plan: Plan,
+        start: &Start,
+        monitor: &dyn Monitor,
+    ) -> Result<RunState<K::State>> {
         let kernel_state = self.kernel.begin(&plan)?;
         let mut target = self.target(monitor);
-        let states = start.states(&mut target, chains, seed)?;
+        let states = start.states(&mut target, plan.chains, plan.seed)?;
         Ok(RunState::new(plan, kernel_state, states, &target, *start == Start::ReferenceMean))
     }
 

@@ -14,6 +14,7 @@
 //! ```
 
 mod driver;
+mod keeper;
 mod kernel;
 mod options;
 mod proposal;
@@ -23,6 +24,7 @@ mod report;
 mod result;
 mod run;
 mod start;
+mod stored;
 mod tuning;
 
 pub use driver::{MultiChainMCMC, SingleChainMCMC};

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{OnError, States};
 use crate::run::{Error, Result, zeros};
+use crate::store::OutOfTime;
 
 /// How long to run, and how. The run ends at the first limit that it reaches.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -94,10 +95,17 @@ pub enum StoppedBy {
     Callback,
     /// It failed or was interrupted.
     Error,
+    /// Nothing: it was read from a store while it still ran, or after it was killed.
+    Unfinished,
 }
 
 impl StoppedBy {
-    /// The Python name of the option that ended the run, or "error".
+    /// What to call a stop by this error.
+    pub(crate) fn of(error: &Error) -> Self {
+        if OutOfTime::caused(error) { Self::MaxTime } else { Self::Error }
+    }
+
+    /// The Python name of the option that ended the run, "error" or "unfinished".
     pub fn name(self) -> &'static str {
         match self {
             Self::NumSamples => "num_samples",
@@ -106,6 +114,7 @@ impl StoppedBy {
             Self::MaxTime => "max_seconds",
             Self::Callback => "callback",
             Self::Error => "error",
+            Self::Unfinished => "unfinished",
         }
     }
 }

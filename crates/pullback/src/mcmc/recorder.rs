@@ -1,5 +1,7 @@
 //! Collects the draws of a run.
 
+use serde::{Deserialize, Serialize};
+
 use super::MCMCResult;
 use crate::SampleEstimator;
 use crate::estimate::Draws;
@@ -13,11 +15,22 @@ pub(super) struct Recorder<'a> {
     chains: usize,
     capacity: usize,
     kept: usize,
+    /// It is full with this many draws, which is `capacity` unless they go on to a store.
+    limit: usize,
+    /// The draws before those that it holds, which are in a store.
+    dropped: usize,
     points: Table,
     potentials: Table,
     qoi: Option<&'a dyn Quantity>,
     /// Its width is 0 until the quantity of interest has been evaluated.
     qois: Table,
+}
+
+/// The last point of each chain, and its quantity of interest, which a chain that stays reuses.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct Tail {
+    points: Vec<f64>,
+    qois: Vec<f64>,
 }
 
 /// `capacity` rows for each chain.
@@ -45,8 +58,18 @@ impl<'a> Recorder<'a> {
         let table = |width| Table { width, values: Vec::new() };
         let (points, potentials, qois) = (table(chains.dim()), table(1), table(0));
         let (dim, chains) = (chains.dim(), chains.len());
-        let mut recorder =
-            Self { name, chains, capacity: 0, kept: 0, points, potentials, qoi, qois };
+        let mut recorder = Self {
+            name,
+            chains,
+            capacity: 0,
+            kept: 0,
+            limit: 0,
+            dropped: 0,
+            points,
+            potentials,
+            qoi,
+            qois,
+        };
         if let Some(earlier) = earlier.filter(|earlier| !earlier.xs().is_empty()) {
             let draws = earlier.draws();
             if (draws.dim(), draws.chains()) != (dim, chains)
@@ -73,17 +96,17 @@ impl<'a> Recorder<'a> {
     /// The draws kept from each chain.
     #[inline]
     pub fn kept(&self) -> usize {
-        self.kept
+        self.dropped + self.kept
     }
 
     #[inline]
     pub fn is_full(&self) -> bool {
-        self.kept == self.capacity
+        self.kept == self.limit
     }
 
     /// Forgets all draws.
     pub fn clear(&mut self) {
-        self.kept = 0;
+        (self.kept, self.dropped) = (0, 0);
     }
 
     /// Makes room for `more` draws of each chain.
@@ -98,6 +121,48 @@ impl<'a> Recorder<'a> {
             (self.points.values, self.potentials.values, self.qois.values) =
                 (points?, potentials?, qois?);
             self.capacity = capacity;
+        }
+        self.limit = self.capacity;
+        Ok(())
+    }
+
+    /// The widths of the points, the potentials and the quantity of interest.
+    pub fn widths(&self) -> [usize; 3] {
+        [self.points.width, 1, self.qois.width]
+    }
+
+    /// Those three for one chain, from its draw numbered `first` on.
+    pub fn since(&self, first: usize, chain: usize) -> [&[f64]; 3] {
+        let (from, to) =
+            (chain * self.capacity + first - self.dropped, chain * self.capacity + self.kept);
+        [&self.points, &self.potentials, &self.qois]
+            .map(|table| &table.values[from * table.width..to * table.width])
+    }
+
+    pub fn tail(&self) -> Tail {
+        let mut tail = Tail::default();
+        for chain in (0..self.chains).filter(|_| self.kept > 0) {
+            let [point, _, qois] = self.since(self.kept() - 1, chain);
+            tail.points.extend_from_slice(point);
+            tail.qois.extend_from_slice(qois);
+        }
+        tail
+    }
+
+    /// Holds only the `tail` of `stored` draws. It is full again at `goal` draws, if not before.
+    pub fn continue_after(&mut self, stored: usize, tail: &Tail, goal: usize) -> Result<()> {
+        self.kept = stored.min(1);
+        self.dropped = stored - self.kept;
+        self.limit = self.capacity.min(goal.saturating_sub(self.dropped));
+        let width = tail.qois.len() / self.chains;
+        if width > self.qois.width {
+            self.qois =
+                Table { width, values: zeros(self.name, &[self.chains, self.capacity, width])? };
+        }
+        for (table, rows) in [(&mut self.points, &tail.points), (&mut self.qois, &tail.qois)] {
+            for (chain, row) in rows.chunks(table.width.max(1)).enumerate() {
+                table.row(chain * self.capacity).copy_from_slice(row);
+            }
         }
         Ok(())
     }
@@ -172,12 +237,15 @@ impl<'a> Recorder<'a> {
         };
         let (dim, width) = (self.points.width, self.qois.width);
         let qois = (width > 0).then(|| {
-            let names: Vec<String> = (0..width).map(|index| format!("qoi[{index}]")).collect();
-            Draws::from_run(close_gaps(self.qois), self.chains, width, Some(&names))
+            Draws::from_run(close_gaps(self.qois), self.chains, width, Some(&qoi_names(width)))
         });
         let draws = Draws::from_run(close_gaps(self.points), self.chains, dim, names);
         (draws, close_gaps(self.potentials), qois)
     }
+}
+
+pub(super) fn qoi_names(width: usize) -> Vec<String> {
+    (0..width).map(|index| format!("qoi[{index}]")).collect()
 }
 
 /// Copies `values`, of the given shape (chains, rows, width), into `capacity` rows for each chain.

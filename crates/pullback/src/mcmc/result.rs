@@ -11,6 +11,7 @@ use crate::estimate::{
 };
 use crate::model::Tally;
 use crate::run::Error;
+use crate::store::Failure;
 
 /// The draws of a run, in the user's coordinates. Estimates come from [`SampleEstimator`].
 ///
@@ -123,6 +124,15 @@ impl MCMCResult {
         self.report.warnings.push(warning.into());
     }
 
+    /// Adds those of a map's warnings that it lacks.
+    pub(crate) fn add_map_warnings(&mut self, warnings: &[String]) {
+        for warning in warnings {
+            if !self.map_warnings.contains(warning) {
+                self.map_warnings.push(warning.clone());
+            }
+        }
+    }
+
     pub(crate) fn tally(&self) -> &Tally {
         &self.tally
     }
@@ -141,7 +151,12 @@ impl MCMCResult {
 
     /// The warnings that need no diagnostics: failed evaluations, and chains that never moved.
     pub fn run_warnings(&self) -> Vec<String> {
-        let unmoved = (self.unmoved_chains > 0 && !self.draws.is_empty()).then(|| {
+        self.run_warnings_given(!self.draws.is_empty())
+    }
+
+    /// The same, for a result whose draws may be in a store.
+    pub(super) fn run_warnings_given(&self, has_draws: bool) -> Vec<String> {
+        let unmoved = (self.unmoved_chains > 0 && has_draws).then(|| {
             format!(
                 "{} of {} chains never moved: take smaller steps, or start elsewhere",
                 self.unmoved_chains,
@@ -167,10 +182,18 @@ impl MCMCResult {
     }
 
     fn doubts(&self) -> Vec<String> {
+        let mut doubts = self.doubts_before_diagnostics();
+        doubts.extend(chain_doubts(self.diagnostics(), self.names(), self.least_ess));
+        doubts
+    }
+
+    pub(super) fn doubts_before_diagnostics(&self) -> Vec<String> {
         let mut doubts = self.map_warnings.clone();
         doubts.extend_from_slice(&self.report.doubts);
         doubts.extend(self.weights.as_ref().and_then(tail_doubt));
-        doubts.extend(chain_doubts(self.diagnostics(), self.names(), self.least_ess));
+        doubts.extend(
+            (self.stopped_by == StoppedBy::Unfinished).then(|| "the run has not finished".into()),
+        );
         doubts
     }
 }
@@ -222,6 +245,20 @@ impl<T> From<Error> for Stopped<T> {
 impl<T> From<Stopped<T>> for Error {
     fn from(stopped: Stopped<T>) -> Self {
         stopped.error
+    }
+}
+
+impl<T> Failure<T> for Stopped<T> {
+    fn error(&self) -> &Error {
+        &self.error
+    }
+
+    fn partial(&self) -> Option<&T> {
+        self.partial.as_deref()
+    }
+
+    fn after(error: Error, result: T) -> Self {
+        Self { error, partial: Some(Box::new(result)) }
     }
 }
 

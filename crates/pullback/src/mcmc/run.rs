@@ -4,13 +4,14 @@ use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
+use super::keeper::Keeper;
 use super::recorder::Recorder;
 use super::start::{redraw, start_stream};
 use super::{
     KernelReport, MCMCResult, MultiChainMCMC, Plan, Snapshot, Step, Stopped, StoppedBy,
     TransitionKernel,
 };
-use crate::estimate::{MIN_ESS, diagnose, rhat_limit};
+use crate::estimate::{Draws, MIN_ESS, diagnose, rhat_limit};
 use crate::model::{States, Tally, Target};
 use crate::run::{Monitor, Pacer, Progress, Result};
 
@@ -24,7 +25,7 @@ const FIRST_ROOM: usize = 200;
 pub struct RunState<S> {
     pub(super) plan: Plan,
     kernel: S,
-    chains: States,
+    pub(super) chains: States,
     /// The steps taken, burn-in included.
     steps: usize,
     /// For each chain, the accepted steps since burn-in ended, or until then since the start.
@@ -57,10 +58,50 @@ impl<S> RunState<S> {
         self.steps
     }
 
+    /// Takes in the counts of a stage.
+    fn absorb(&mut self, target: &Target) {
+        self.tally.absorb(target.tally().clone());
+        self.unusable_gradients += target.unusable_gradients();
+    }
+
     fn acceptance_rate(&self) -> f64 {
         let burn_in = if self.steps > self.plan.burn_in { self.plan.burn_in } else { 0 };
         let attempts = (self.steps - burn_in) as f64 * self.plan.chains as f64;
         self.moves.iter().sum::<u64>() as f64 / attempts
+    }
+}
+
+/// What one call of `advance` is to do, and how far its rule on the effective sample size has got.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Stage {
+    /// The step at which the last draw is kept.
+    last_step: usize,
+    /// The evaluations of earlier stages.
+    evaluations_before: u64,
+    /// The draws of each chain at which to look next.
+    pub goal: usize,
+    /// The least effective sample size, when it was last looked at.
+    ess: f64,
+}
+
+impl Stage {
+    /// `num_samples` draws after the `kept` that there are.
+    pub fn new<K: TransitionKernel>(
+        sampler: &MultiChainMCMC<K>,
+        state: &RunState<K::State>,
+        kept: usize,
+        num_samples: usize,
+    ) -> Result<Self> {
+        let options = &sampler.options;
+        let dropped = last_kept(state, options.thin);
+        let room = if options.may_stop_early() { num_samples.min(FIRST_ROOM) } else { num_samples };
+        Ok(Self {
+            last_step: options.count_steps(sampler.length_name, dropped, num_samples)?,
+            // The first stage pays for the starts.
+            evaluations_before: if state.steps == 0 { 0 } else { state.tally.evaluations },
+            goal: kept.saturating_add(room),
+            ess: 0.0,
+        })
     }
 }
 
@@ -70,10 +111,9 @@ pub(super) struct Run<'r, 'a, K: TransitionKernel> {
     target: Target<'r>,
     recorder: Recorder<'r>,
     monitor: &'r dyn Monitor,
-    /// The step at which the last draw is kept.
-    last_step: usize,
-    /// The least effective sample size, when it was last looked at.
-    ess: f64,
+    stage: Stage,
+    /// Where the draws go, if not to memory.
+    keeper: Option<Keeper<'r, K::State>>,
 }
 
 impl<'r, 'a, K: TransitionKernel> Run<'r, 'a, K> {
@@ -84,34 +124,60 @@ impl<'r, 'a, K: TransitionKernel> Run<'r, 'a, K> {
         num_samples: usize,
         monitor: &'r dyn Monitor,
     ) -> Result<Self> {
-        let options = &sampler.options;
-        let last_step = options.count_steps(
-            sampler.length_name,
-            last_kept(state, options.thin),
-            num_samples,
-        )?;
-        let room = if options.may_stop_early() { num_samples.min(FIRST_ROOM) } else { num_samples };
+        let Stage { goal: room, .. } = Stage::new(sampler, state, 0, num_samples)?;
         let qoi = sampler.problem.qoi();
         let recorder = Recorder::new(sampler.length_name, &state.chains, qoi, earlier, room)?;
+        let stage = Stage::new(sampler, state, recorder.kept(), num_samples)?;
         let target = sampler.target(monitor);
-        Ok(Self { sampler, state, target, recorder, monitor, last_step, ess: 0.0 })
+        Ok(Self { sampler, state, target, recorder, monitor, stage, keeper: None })
+    }
+
+    /// A stage whose draws pass through `recorder` to `keeper`.
+    pub fn stored(
+        sampler: &'r MultiChainMCMC<'a, K>,
+        (state, stage): (&'r mut RunState<K::State>, Stage),
+        (recorder, keeper): (Recorder<'r>, Keeper<'r, K::State>),
+        monitor: &'r dyn Monitor,
+    ) -> Self {
+        let target = sampler.target(monitor);
+        Self { sampler, state, target, recorder, monitor, stage, keeper: Some(keeper) }
     }
 
     pub fn complete(mut self) -> Result<MCMCResult, Stopped> {
         match self.take_steps() {
             Ok(reason) => Ok(self.finish(reason)),
             Err(error) => {
-                Err(Stopped { error, partial: Some(Box::new(self.finish(StoppedBy::Error))) })
+                let partial = Some(Box::new(self.finish(StoppedBy::of(&error))));
+                Err(Stopped { error, partial })
             }
         }
     }
 
-    fn take_steps(&mut self) -> Result<StoppedBy> {
+    /// The draws of each chain so far.
+    pub fn kept(&self) -> usize {
+        self.recorder.kept()
+    }
+
+    /// Commits the draws so far. With them goes a checkpoint, unless a step was cut short.
+    #[cold]
+    pub fn save(&mut self, stopped_by: StoppedBy, is_between_steps: bool) -> Result<()> {
+        if self.keeper.is_none() {
+            return Ok(());
+        }
+        let mut state = self.state.clone();
+        state.absorb(&self.target);
+        let result = self.without_draws(&state, stopped_by);
+        let state = is_between_steps.then_some(state);
+        self.keeper
+            .as_mut()
+            .map_or(Ok(()), |keeper| keeper.save(&mut self.recorder, result, state, self.stage))
+    }
+
+    pub fn take_steps(&mut self) -> Result<StoppedBy> {
         let (kernel, options) = (self.sampler.kernel, self.sampler.options);
-        let (Plan { chains, burn_in, .. }, total) = (self.state.plan, self.last_step);
+        let (Plan { chains, burn_in, .. }, total) = (self.state.plan, self.stage.last_step);
         let (began, mut pacer, mut accepted) = (Instant::now(), Pacer::new(), vec![false; chains]);
-        // The first stage pays for the starts.
-        let spent = if self.state.steps == 0 { self.state.tally.evaluations } else { 0 };
+        let spent = self.state.tally.evaluations - self.stage.evaluations_before;
         let budget = options.max_evaluations.map(|most| most.saturating_sub(spent));
         let mut next_kept = last_kept(self.state, options.thin) + options.thin;
         let tenth = (total - self.state.steps).div_ceil(10);
@@ -168,6 +234,9 @@ impl<'r, 'a, K: TransitionKernel> Run<'r, 'a, K> {
                 if done < total && options.max_time.is_some_and(|most| began.elapsed() >= most) {
                     return Ok(StoppedBy::MaxTime);
                 }
+                if self.keeper.as_ref().is_some_and(Keeper::is_due) {
+                    self.save(StoppedBy::Unfinished, true)?;
+                }
             }
         }
         Ok(StoppedBy::NumSamples)
@@ -180,7 +249,8 @@ impl<'r, 'a, K: TransitionKernel> Run<'r, 'a, K> {
         (state.on_probation, state.steps) = (false, 0);
         state.moves.fill(0);
         self.recorder.clear();
-        Ok(())
+        self.keeper.iter_mut().for_each(Keeper::clear);
+        self.save(StoppedBy::Unfinished, true)
     }
 
     #[cold]
@@ -202,32 +272,50 @@ impl<'r, 'a, K: TransitionKernel> Run<'r, 'a, K> {
     /// room for about as many draws as are still needed.
     #[cold]
     fn has_enough_or_grows(&mut self) -> Result<bool> {
+        if let Some(keeper) = &mut self.keeper {
+            keeper.spill(&mut self.recorder, self.stage.goal)?;
+            if self.recorder.kept() < self.stage.goal {
+                return Ok(false);
+            }
+        }
         let mut growth = 1.0;
         if let Some(wanted) = self.sampler.options.ess {
-            let columns = diagnose(&self.recorder.copy_draws());
-            self.ess = columns.iter().fold(f64::INFINITY, |least, column| least.min(column.ess()));
+            let columns = match &self.keeper {
+                Some(keeper) => keeper.diagnose()?,
+                None => diagnose(&self.recorder.copy_draws()),
+            };
+            self.stage.ess =
+                columns.iter().fold(f64::INFINITY, |least, column| least.min(column.ess()));
             let limit = rhat_limit(columns.len());
-            if self.ess >= wanted as f64 && columns.iter().all(|column| column.rhat < limit) {
+            if self.stage.ess >= wanted as f64 && columns.iter().all(|column| column.rhat < limit) {
                 return Ok(true);
             }
-            growth = (1.05 * wanted as f64 / self.ess - 1.0).clamp(0.1, 1.0);
+            growth = (1.05 * wanted as f64 / self.stage.ess - 1.0).clamp(0.1, 1.0);
         }
-        let left = (self.last_step - self.state.steps) / self.sampler.options.thin;
+        let left = (self.stage.last_step - self.state.steps) / self.sampler.options.thin;
         if left > 0 {
-            self.recorder.reserve(left.min((growth * self.recorder.kept() as f64) as usize + 1))?;
+            let more = left.min((growth * self.recorder.kept() as f64) as usize + 1);
+            self.stage.goal = self.recorder.kept() + more;
+            match &mut self.keeper {
+                Some(keeper) => keeper.spill(&mut self.recorder, self.stage.goal)?,
+                None => self.recorder.reserve(more)?,
+            }
             if left > self.recorder.kept() {
-                self.report_progress(self.last_step);
+                self.report_progress(self.stage.last_step);
             }
         }
         Ok(false)
     }
 
     fn finish(self, stopped_by: StoppedBy) -> MCMCResult {
-        let (problem, kernel, state) = (&self.sampler.problem, self.sampler.kernel, self.state);
-        state.tally.absorb(self.target.tally().clone());
-        state.unusable_gradients += self.target.unusable_gradients();
-        let (draws, potentials, qois) = self.recorder.finish(problem.names());
+        self.state.absorb(&self.target);
+        let result = self.without_draws(self.state, stopped_by);
+        let (draws, potentials, qois) = self.recorder.finish(self.sampler.problem.names());
+        MCMCResult { draws, potentials, qois, ..result }
+    }
 
+    fn without_draws(&self, state: &RunState<K::State>, stopped_by: StoppedBy) -> MCMCResult {
+        let (problem, kernel) = (&self.sampler.problem, self.sampler.kernel);
         let mut report = KernelReport::default();
         kernel.report(&state.kernel, &mut report);
         let limit = stopped_by.name();
@@ -237,19 +325,22 @@ impl<'r, 'a, K: TransitionKernel> Run<'r, 'a, K> {
                 state.unusable_gradients
             ));
         }
-        if draws.is_empty() && stopped_by != StoppedBy::Error {
+        let has_ended = stopped_by != StoppedBy::Unfinished;
+        if self.recorder.kept() == 0 && has_ended && stopped_by != StoppedBy::Error {
             report.warnings.push(format!("{limit} ended the run before any draw was kept"));
         }
-        if let Some(wanted) = self.sampler.options.ess.filter(|_| stopped_by != StoppedBy::Ess) {
+        if let Some(wanted) =
+            self.sampler.options.ess.filter(|_| has_ended && stopped_by != StoppedBy::Ess)
+        {
             report.doubts.push(format!(
                 "{limit} ended the run before the chains agreed with an effective sample size of {wanted}; at the last look it was {:.0}",
-                self.ess
+                self.stage.ess
             ));
         }
         MCMCResult {
-            draws,
-            potentials,
-            qois,
+            draws: Draws::from_run(Vec::new(), state.plan.chains, problem.dim(), problem.names()),
+            potentials: Vec::new(),
+            qois: None,
             report,
             stopped_by,
             least_ess: self.sampler.options.ess.map_or(MIN_ESS, |asked| MIN_ESS.min(asked as f64)),

@@ -54,6 +54,21 @@ impl<'a> Problem<'a> {
         Self { qoi: Some(qoi), ..*self }
     }
 
+    /// The model.
+    pub fn model(&self) -> &'a dyn Model {
+        self.model
+    }
+
+    /// The same problem with a stand-in for its model, such as that model under a store's journal.
+    pub fn with_model(&self, model: &'a dyn Model) -> Problem<'a> {
+        Self { model, ..*self }
+    }
+
+    /// The prior, if the model is a likelihood.
+    pub fn prior(&self) -> Option<&'a dyn Map> {
+        self.prior
+    }
+
     /// The quantity of interest, if any.
     pub fn qoi(&self) -> Option<&'a dyn Quantity> {
         self.qoi

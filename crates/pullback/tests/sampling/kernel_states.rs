@@ -13,7 +13,7 @@ use pullback::{InferenceProblem, Silent, with_threads};
 
 use crate::seeded;
 
-fn kernels() -> Vec<Kernel> {
+pub fn kernels() -> Vec<Kernel> {
     let mixture = [Arc::new(AMProposal::new()) as _, Arc::new(MALAProposal::tuned()) as _];
     let simple: Vec<Kernel> = vec![
         MHKernel::new(MixtureProposal::new(mixture.into(), None).unwrap()).into(),
@@ -29,11 +29,11 @@ fn kernels() -> Vec<Kernel> {
     [simple, vec![sweep, DILIKernel::new().into(), tempered]].concat()
 }
 
-fn log_likelihood(x: &[f64]) -> f64 {
+pub fn log_likelihood(x: &[f64]) -> f64 {
     if x[0] > 1.5 { f64::NEG_INFINITY } else { -(x[0] - x[1]).powi(2) }
 }
 
-fn prior() -> Prior {
+pub fn prior() -> Prior {
     Prior::new([Law::normal(0.0, 1.0).unwrap(), Law::exponential(1.0).unwrap()]).unwrap()
 }
 

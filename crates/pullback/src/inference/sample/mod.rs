@@ -4,11 +4,13 @@ mod attempt;
 mod local;
 mod options;
 mod sampler;
+mod stored;
 
 use std::ops::Deref;
 use std::sync::Arc;
 
 pub use options::SampleOptions;
+pub use stored::sample_stored;
 
 use crate::dirt::MixtureMap;
 use crate::map::Map;
@@ -59,5 +61,5 @@ pub fn sample(
     monitor: &dyn Monitor,
 ) -> Result<SampleResult, Stopped<SampleResult>> {
     options.check(prior.dim())?;
-    sampler::Sampler::new(log_likelihood, prior, options, monitor)?.run()
+    sampler::Sampler::new(log_likelihood, prior, options, monitor)?.run(None)
 }

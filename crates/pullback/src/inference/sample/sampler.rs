@@ -14,8 +14,9 @@ use crate::map::Map;
 use crate::mcmc::{ChainOptions, MCMCResult, Provenance, Stopped, StoppedBy};
 use crate::model::{Evaluator, Model, Returns};
 use crate::run::{Error, Monitor, Progress, Purpose, Result, Stream, seed_or_fresh, stream};
+use crate::store::Session;
 
-const CHAINS: usize = 4;
+pub const CHAINS: usize = 4;
 /// No batch is smaller, so that a cluster can take it.
 const LEAST_BATCH: usize = 128;
 /// No batch is larger, so that little is lost to a failure.
@@ -80,8 +81,9 @@ impl<'a> Sampler<'a> {
         })
     }
 
-    pub fn run(mut self) -> Result<SampleResult, Stopped<SampleResult>> {
-        let outcome = match self.draw_independently() {
+    /// The draws so far are shown in the store of `session`.
+    pub fn run(mut self, session: Option<&Session>) -> Result<SampleResult, Stopped<SampleResult>> {
+        let outcome = match self.draw_independently(session) {
             Ok(Some(stop)) => self.best_attempt(stop).map_err(Stopped::from),
             Ok(None) => self.move_locally(),
             Err(error) => Err(error.into()),
@@ -90,14 +92,14 @@ impl<'a> Sampler<'a> {
             Ok(chains) => Ok(self.result(chains)),
             Err(Stopped { error, partial }) => {
                 let chains = partial.map(|chains| *chains).filter(|chains| !chains.xs().is_empty());
-                let chains = chains.or_else(|| self.best_attempt(StoppedBy::Error).ok());
+                let chains = chains.or_else(|| self.best_attempt(StoppedBy::of(&error)).ok());
                 Err(Stopped { error, partial: chains.map(|chains| Box::new(self.result(chains))) })
             }
         }
     }
 
     /// Builds maps and draws through them, until it stops or the map proves too poor.
-    fn draw_independently(&mut self) -> Result<Option<StoppedBy>> {
+    fn draw_independently(&mut self, session: Option<&Session>) -> Result<Option<StoppedBy>> {
         self.build(|this| {
             this.reduce()?;
             this.learner.find_modes(1.0, &mut this.target, &mut this.stream)
@@ -110,7 +112,7 @@ impl<'a> Sampler<'a> {
             let map = MixtureMap::new(prior, self.target.subspace.clone(), fit, proposal);
             let last = std::mem::replace(&mut self.attempt, Attempt::new(map));
             self.earlier = self.earlier.take().into_iter().chain([last]).max_by_key(Attempt::len);
-            match self.draw(restarts < MOST_RESTARTS)? {
+            match self.draw(restarts < MOST_RESTARTS, session)? {
                 Next::Stop(stop) => return Ok(Some(stop)),
                 Next::LocalMoves => return Ok(None),
                 Next::BetterMap => restarts += 1,
@@ -205,7 +207,7 @@ impl<'a> Sampler<'a> {
     }
 
     /// Draws until there are enough, or something else would be quicker.
-    fn draw(&mut self, may_restart: bool) -> Result<Next> {
+    fn draw(&mut self, may_restart: bool, session: Option<&Session>) -> Result<Next> {
         let mut goal = (0.25 * self.wanted).clamp(512.0, 1e4) as usize;
         loop {
             let outcome = self.extend(goal);
@@ -245,6 +247,9 @@ impl<'a> Sampler<'a> {
             let ess = ess.min(weights.ess / 0.95);
             if ess >= self.wanted && chains.rhat().iter().all(|&rhat| rhat < limit) {
                 return Ok(Next::Stop(StoppedBy::Ess));
+            }
+            if let Some(session) = session {
+                session.show(|| Ok(self.result(self.repeated(StoppedBy::Unfinished)?)))?;
             }
             // The estimate is noisy, so the last stretch is taken in shrinking steps.
             let rest = count * (self.wanted / ess - 1.0);
@@ -310,7 +315,7 @@ impl<'a> Sampler<'a> {
     fn result(&self, mut chains: MCMCResult) -> SampleResult {
         let cause = cause(chains.stopped_by());
         let (ess, wanted) = (least_ess(&chains), self.wanted);
-        if ess < wanted {
+        if ess < wanted && chains.stopped_by() != StoppedBy::Unfinished {
             chains
                 .map_warnings
                 .push(format!("{cause} stopped the run at {ess:.0} of {wanted} effective draws"));

@@ -1,0 +1,366 @@
+//! Models that ask the journal first, and tell it what is new.
+
+use std::cell::Cell;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
+
+use super::ledger::Ledger;
+use crate::model::{Extra, Finished, Model, OnError, Quantity, Workers, check_quantity_width};
+use crate::run::{Error, Overlap, Result};
+
+thread_local! {
+    static ROWS: Cell<Vec<f64>> = const { Cell::new(Vec::new()) };
+}
+
+/// One model's way to the journal.
+pub struct Channel<'a> {
+    ledger: &'a Mutex<Ledger>,
+    index: usize,
+    salt: u64,
+    on_error: OnError,
+}
+
+/// What is asked of a model.
+#[derive(Clone, Copy)]
+struct Call<'p> {
+    points: &'p [f64],
+    dim: usize,
+    extra: Extra,
+    /// Whether no other call can be in flight beside it.
+    is_alone: bool,
+    /// Whether a row is a value and its extra, or all outputs.
+    is_scalar: bool,
+}
+
+/// Appends a row for each of the points.
+type Compute<'c> = dyn Fn(&[f64], &mut Vec<f64>) -> Result<()> + 'c;
+
+fn failed_before() -> Error {
+    Error::model("it failed there before the run was resumed")
+}
+
+impl<'a> Channel<'a> {
+    pub fn new(ledger: &'a Mutex<Ledger>, index: usize, name: &str, on_error: OnError) -> Self {
+        Self { ledger, index, salt: xxh3_64(name.as_bytes()), on_error }
+    }
+
+    fn ledger(&self) -> MutexGuard<'a, Ledger> {
+        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    #[inline]
+    fn key(&self, points: &[f64], extra: Extra) -> u128 {
+        xxh3_128_with_seed(bytemuck::cast_slice(points), self.salt ^ extra as u64)
+    }
+
+    /// Writes a row for each point into the empty `rows`.
+    fn call(&self, call: Call, rows: &mut Vec<f64>, compute: &Compute) -> Result<()> {
+        let mut ledger = self.ledger();
+        if ledger.journal.is_replaying() {
+            return self.replay(ledger, call, rows, compute);
+        }
+        if call.is_alone {
+            ledger.journal.settle();
+        }
+        let began = Instant::now();
+        ledger.permit(call.is_alone, began)?;
+        drop(ledger);
+        let outcome = compute(call.points, rows);
+        self.record(call, outcome.as_ref().map(|()| &rows[..]), began.elapsed())?;
+        outcome
+    }
+
+    #[cold]
+    fn replay(
+        &self,
+        mut ledger: MutexGuard<'a, Ledger>,
+        call: Call,
+        rows: &mut Vec<f64>,
+        compute: &Compute,
+    ) -> Result<()> {
+        // This finds a single point, or a batch that failed as a whole.
+        if ledger.journal.take(self.key(call.points, call.extra), rows)?.is_some() {
+            return if rows.is_empty() { Err(failed_before()) } else { Ok(()) };
+        }
+        let (mut known, mut missing, mut taken) = (Vec::new(), Vec::new(), Vec::new());
+        for point in call.points.chunks_exact(call.dim) {
+            let start = known.len();
+            let entry = ledger.journal.take(self.key(point, call.extra), &mut known)?;
+            missing.extend(point.iter().filter(|_| entry.is_none()));
+            taken.push(entry.map(|entry| (entry, start..known.len())));
+        }
+        let (mut outcome, mut fresh) = (Ok(()), Vec::new());
+        if taken.iter().flatten().any(|(_, row)| row.is_empty()) {
+            outcome = Err(failed_before());
+        } else if !missing.is_empty() {
+            let began = Instant::now();
+            ledger.permit(call.is_alone, began)?;
+            drop(ledger);
+            outcome = compute(&missing, &mut fresh);
+            match &outcome {
+                Ok(()) => {
+                    self.record(Call { points: &missing, ..call }, Ok(&fresh), began.elapsed())
+                }
+                Err(error) => self.record(call, Err(error), began.elapsed()),
+            }?;
+            ledger = self.ledger();
+        }
+        if outcome.is_err() {
+            // The points of a failed batch are asked for again, one by one.
+            taken.iter().flatten().for_each(|(entry, _)| ledger.journal.put_back(*entry));
+            return outcome;
+        }
+        let mut fresh = fresh.chunks((fresh.len() * call.dim / missing.len().max(1)).max(1));
+        for found in taken {
+            rows.extend(
+                found.map_or_else(|| fresh.next().unwrap_or_default(), |(_, at)| &known[at]),
+            );
+        }
+        Ok(())
+    }
+
+    fn record(&self, call: Call, outcome: Result<&[f64], &Error>, work: Duration) -> Result<()> {
+        let (mut ledger, count) = (self.ledger(), call.points.len() / call.dim);
+        match outcome {
+            Ok(rows) if !rows.is_empty() && rows.len().is_multiple_of(count) => {
+                let width = rows.len() / count;
+                for (point, row) in call.points.chunks_exact(call.dim).zip(rows.chunks_exact(width))
+                {
+                    ledger.journal.push(self.key(point, call.extra), row);
+                }
+                let outputs = if call.is_scalar { 1 } else { width };
+                ledger.witness(self.index, call.points, call.dim, rows, outputs);
+            }
+            Err(Error::Model { .. }) if self.on_error == OnError::Reject => {
+                ledger.journal.push(self.key(call.points, call.extra), &[]);
+            }
+            // This stops the run, and the point is tried again when it resumes.
+            _ => return Ok(()),
+        }
+        ledger.recorded(work)
+    }
+
+    /// Gives `workers` the points that the journal lacks, and records each as it finishes.
+    fn call_workers(
+        &self,
+        call: Call,
+        workers: &dyn Workers,
+        finished: &mut Finished,
+    ) -> Result<()> {
+        let (mut places, mut missing, mut row) = (Vec::new(), Vec::new(), Vec::new());
+        self.ledger().journal.settle();
+        for (index, point) in call.points.chunks_exact(call.dim).enumerate() {
+            row.clear();
+            let entry = self.ledger().journal.take(self.key(point, call.extra), &mut row)?;
+            match entry {
+                Some(_) if row.is_empty() => finished(index, Err(failed_before()))?,
+                Some(_) => finished(index, Ok(&row))?,
+                None => {
+                    places.push(index);
+                    missing.extend_from_slice(point);
+                }
+            }
+        }
+        if places.is_empty() {
+            return Ok(());
+        }
+        let began = Instant::now();
+        self.ledger().permit(true, began)?;
+        workers.evaluate_each(&missing, call.dim, call.extra, &mut |index, row| {
+            let Some(&place) = places.get(index) else { return finished(usize::MAX, row) };
+            let (points, now) = (&missing[index * call.dim..][..call.dim], Instant::now());
+            self.record(Call { points, ..call }, row.as_ref().copied(), now - began)?;
+            finished(place, row)?;
+            self.ledger().check_time(now)
+        })
+    }
+}
+
+/// A [`Model`] under a store's journal. It comes from [`Session::model`](super::Session::model).
+pub struct JournaledModel<'a> {
+    channel: Channel<'a>,
+    model: &'a dyn Model,
+    is_alone: bool,
+}
+
+impl<'a> JournaledModel<'a> {
+    pub(super) fn new(channel: Channel<'a>, model: &'a dyn Model) -> Self {
+        Self { channel, model, is_alone: !model.is_concurrent() && model.overlap().is_none() }
+    }
+
+    fn fill(
+        &self,
+        points: &[f64],
+        values: &mut [f64],
+        extra: Extra,
+        extras: &mut [f64],
+    ) -> Result<()> {
+        let (dim, width) = (points.len() / values.len(), extras.len() / values.len());
+        let compute = |points: &[f64], rows: &mut Vec<f64>| {
+            let count = points.len() / dim;
+            rows.resize(count * (1 + width), 0.0);
+            let (values, extras) = rows.split_at_mut(count);
+            match extra {
+                Extra::Nothing => self.model.evaluate(points, values),
+                Extra::Gradient => self.model.evaluate_with_gradient(points, values, extras),
+                Extra::Residuals => self.model.evaluate_with_residuals(points, values, extras),
+            }?;
+            if count > 1 && width > 0 {
+                let pairs = values.iter().zip(extras.chunks_exact(width));
+                *rows = pairs
+                    .flat_map(|(value, more)| [value].into_iter().chain(more))
+                    .copied()
+                    .collect();
+            }
+            Ok(())
+        };
+        let mut rows = ROWS.take();
+        rows.clear();
+        let call = Call { points, dim, extra, is_alone: self.is_alone, is_scalar: true };
+        self.channel.call(call, &mut rows, &compute)?;
+        if rows.len() != values.len() + extras.len() {
+            let reason = "gives another number of outputs than it did when they were stored";
+            return Err(Error::invalid("model", reason));
+        }
+        for (at, row) in rows.chunks_exact(1 + width).enumerate() {
+            values[at] = row[0];
+            extras[at * width..][..width].copy_from_slice(&row[1..]);
+        }
+        ROWS.set(rows);
+        Ok(())
+    }
+}
+
+impl Model for JournaledModel<'_> {
+    fn evaluate(&self, points: &[f64], values: &mut [f64]) -> Result<()> {
+        self.fill(points, values, Extra::Nothing, &mut [])
+    }
+
+    fn has_gradient(&self) -> bool {
+        self.model.has_gradient()
+    }
+
+    fn evaluate_with_gradient(
+        &self,
+        points: &[f64],
+        values: &mut [f64],
+        gradients: &mut [f64],
+    ) -> Result<()> {
+        self.fill(points, values, Extra::Gradient, gradients)
+    }
+
+    fn residual_count(&self) -> usize {
+        self.model.residual_count()
+    }
+
+    fn evaluate_with_residuals(
+        &self,
+        points: &[f64],
+        values: &mut [f64],
+        residuals: &mut [f64],
+    ) -> Result<()> {
+        self.fill(points, values, Extra::Residuals, residuals)
+    }
+
+    fn is_concurrent(&self) -> bool {
+        self.model.is_concurrent()
+    }
+
+    fn is_pointwise(&self) -> bool {
+        self.model.is_pointwise()
+    }
+
+    fn overlap(&self) -> Option<&Overlap> {
+        self.model.overlap()
+    }
+
+    fn workers(&self) -> Option<&dyn Workers> {
+        self.model.workers().and(Some(self))
+    }
+}
+
+impl Workers for JournaledModel<'_> {
+    fn evaluate_each(
+        &self,
+        points: &[f64],
+        dim: usize,
+        extra: Extra,
+        finished: &mut Finished,
+    ) -> Result<()> {
+        let workers =
+            self.model.workers().ok_or_else(|| Error::invalid("model", "has no workers"))?;
+        let call = Call { points, dim, extra, is_alone: true, is_scalar: true };
+        self.channel.call_workers(call, workers, finished)
+    }
+}
+
+/// A [`Quantity`] under a store's journal. It comes from
+/// [`Session::quantity`](super::Session::quantity).
+pub struct JournaledQuantity<'a> {
+    channel: Channel<'a>,
+    qoi: &'a dyn Quantity,
+}
+
+impl<'a> JournaledQuantity<'a> {
+    pub(super) fn new(channel: Channel<'a>, qoi: &'a dyn Quantity) -> Self {
+        Self { channel, qoi }
+    }
+}
+
+impl Quantity for JournaledQuantity<'_> {
+    fn evaluate(&self, points: &[f64], dim: usize, outputs: &mut Vec<f64>) -> Result<()> {
+        if let Some(workers) = self.workers() {
+            return workers.append(points, dim, outputs);
+        }
+        let is_alone = !self.is_concurrent() && self.overlap().is_none();
+        // Point by point if nothing speaks against it, so that each is kept as soon as it is done.
+        let len = if is_alone && !self.is_pointwise() { points.len() } else { dim };
+        let mut found = vec![Vec::new(); points.len() / len];
+        let mut parts = points.chunks(len).zip(&mut found);
+        let work = |(points, rows)| {
+            let call = Call { points, dim, extra: Extra::Nothing, is_alone, is_scalar: false };
+            self.channel.call(call, rows, &|points, rows| self.qoi.evaluate(points, dim, rows))
+        };
+        let outcome = match self.overlap() {
+            Some(overlap) => overlap.for_each(parts, work),
+            None => parts.try_for_each(work),
+        };
+        for rows in found.iter().take_while(|rows| outcome.is_ok() || !rows.is_empty()) {
+            check_quantity_width(found[0].len(), rows.len())?;
+            outputs.extend_from_slice(rows);
+        }
+        outcome
+    }
+
+    fn is_concurrent(&self) -> bool {
+        self.qoi.is_concurrent()
+    }
+
+    fn is_pointwise(&self) -> bool {
+        self.qoi.is_pointwise()
+    }
+
+    fn overlap(&self) -> Option<&Overlap> {
+        self.qoi.overlap()
+    }
+
+    fn workers(&self) -> Option<&dyn Workers> {
+        self.qoi.workers().and(Some(self))
+    }
+}
+
+impl Workers for JournaledQuantity<'_> {
+    fn evaluate_each(
+        &self,
+        points: &[f64],
+        dim: usize,
+        extra: Extra,
+        finished: &mut Finished,
+    ) -> Result<()> {
+        let workers = self.qoi.workers().ok_or_else(|| Error::invalid("qoi", "has no workers"))?;
+        let call = Call { points, dim, extra, is_alone: true, is_scalar: false };
+        self.channel.call_workers(call, workers, finished)
+    }
+}

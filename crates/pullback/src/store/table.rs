@@ -1,0 +1,220 @@
+//! Draws as the chunks of a Zarr group. Rows are only ever added, and each column has a checksum.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
+use std::ops::Range;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::directory::Directory;
+use super::variables::{Variable, variables};
+use crate::estimate::Draws;
+use crate::run::{Monitor, Result, zeros};
+
+/// The most columns in one chunk.
+pub const CHUNK_COLUMNS: usize = 32;
+/// A chunk holds at most this many numbers, 2 MB, unless one row of each chain is more.
+const CHUNK_NUMBERS: usize = 1 << 18;
+/// Even a short run gets chunks of this many rows, since it may be extended.
+const FEWEST_CHUNK_ROWS: usize = 256;
+/// Columns are read in blocks of at most this many numbers, 32 MB, or else one by one.
+const BLOCK_NUMBERS: usize = 1 << 22;
+
+/// What the manifest knows of a group.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Table {
+    pub group: String,
+    pub names: Vec<String>,
+    pub chains: usize,
+    /// The draws of each chain.
+    pub rows: usize,
+    pub chunk_rows: usize,
+    sums: Vec<u64>,
+}
+
+/// Some rows of one chunk file, which has the shape (chains, `chunk_rows`, `width`).
+struct Piece {
+    path: PathBuf,
+    rows: Range<usize>,
+    /// The table's columns in it. The last chunk of a vector may have room for more.
+    columns: Range<usize>,
+    width: usize,
+}
+
+impl Table {
+    /// An empty table, with chunks to suit about `expected_rows`.
+    pub fn new(group: &str, names: &[String], chains: usize, expected_rows: usize) -> Self {
+        let most = (CHUNK_NUMBERS / chains / names.len().clamp(1, CHUNK_COLUMNS)).max(1);
+        let chunk_rows = most.min(expected_rows.max(FEWEST_CHUNK_ROWS));
+        let sums = vec![0; names.len()];
+        Self { group: group.into(), names: names.into(), chains, rows: 0, chunk_rows, sums }
+    }
+
+    /// Forgets all rows.
+    pub fn clear(&mut self) {
+        self.rows = 0;
+        self.sums.fill(0);
+    }
+
+    /// Writes `count` more rows, which `of_chain` gives for each chain, and notes the files touched.
+    pub(super) fn append<'v>(
+        &mut self,
+        directory: &Directory,
+        count: usize,
+        of_chain: &dyn Fn(usize) -> &'v [f64],
+        touched: &mut BTreeSet<PathBuf>,
+    ) -> io::Result<()> {
+        let (dim, mut sums, mut bytes) = (self.names.len(), self.sums.clone(), Vec::new());
+        for piece in self.pieces(directory, self.rows..self.rows + count, 0..dim) {
+            let is_new = piece.rows.start.is_multiple_of(self.chunk_rows);
+            if let Some(parent) = piece.path.parent().filter(|_| is_new) {
+                fs::create_dir_all(parent)?;
+                touched.extend(parent.ancestors().take(3).map(PathBuf::from));
+            }
+            let mut file =
+                File::options().write(true).create(is_new).truncate(false).open(&piece.path)?;
+            if is_new {
+                file.set_len(self.offset(&piece, self.chains, 0))?;
+            }
+            bytes.clear();
+            bytes.resize(piece.rows.len() * piece.width, [0; 8]);
+            for chain in 0..self.chains {
+                let rows = of_chain(chain)[(piece.rows.start - self.rows) * dim..].chunks(dim);
+                let targets = bytes.chunks_exact_mut(piece.width).zip(piece.rows.clone());
+                for ((target, row), values) in targets.zip(rows) {
+                    let place = self.place(chain, row);
+                    for (cell, column) in target.iter_mut().zip(piece.columns.clone()) {
+                        *cell = values[column].to_le_bytes();
+                        sums[column] = sums[column].wrapping_add(mix(values[column], place));
+                    }
+                }
+                file.seek(SeekFrom::Start(self.offset(&piece, chain, piece.rows.start)))?;
+                file.write_all(bytes.as_flattened())?;
+            }
+            touched.insert(piece.path);
+        }
+        (self.rows, self.sums) = (self.rows + count, sums);
+        Ok(())
+    }
+
+    /// Whole columns, held against their checksums.
+    pub(super) fn columns(&self, directory: &Directory, columns: Range<usize>) -> Result<Draws> {
+        let values = self.read(directory, 0..self.chains, 0..self.rows, columns.clone())?;
+        let mut sums = vec![0u64; columns.len()];
+        for (at, row) in values.chunks_exact(columns.len()).enumerate() {
+            let place = self.place(at / self.rows, at % self.rows);
+            sums.iter_mut().zip(row).for_each(|(sum, &x)| *sum = sum.wrapping_add(mix(x, place)));
+        }
+        if let Some((at, _)) = columns.clone().zip(sums).find(|(at, sum)| self.sums[*at] != *sum) {
+            let (group, name) = (&self.group, &self.names[at]);
+            return Err(directory.damaged(format!("the draws of {name} in {group} were altered")));
+        }
+        Ok(Draws::from_run(values, self.chains, columns.len(), Some(&self.names[columns])))
+    }
+
+    /// Gives `work` all columns, a few at a time.
+    pub(super) fn for_each_block(
+        &self,
+        directory: &Directory,
+        monitor: &dyn Monitor,
+        work: &mut dyn FnMut(Draws),
+    ) -> Result<()> {
+        let fitting = (BLOCK_NUMBERS / (self.chains * self.rows).max(1)).max(1);
+        let (width, dim) = (1 << fitting.ilog2(), self.names.len());
+        for start in (0..dim).step_by(width) {
+            work(self.columns(directory, start..dim.min(start + width))?);
+            monitor.check()?;
+        }
+        Ok(())
+    }
+
+    /// Numbers in the order (chain, row, column), unchecked.
+    pub(super) fn read(
+        &self,
+        directory: &Directory,
+        chains: Range<usize>,
+        rows: Range<usize>,
+        columns: Range<usize>,
+    ) -> Result<Vec<f64>> {
+        let mut values = zeros("store", &[chains.len(), rows.len(), columns.len()])?;
+        let mut bytes = Vec::new();
+        for piece in self.pieces(directory, rows.clone(), columns.clone()) {
+            let failed = |error: io::Error| match error.kind() {
+                ErrorKind::NotFound | ErrorKind::UnexpectedEof => {
+                    directory.damaged(format!("{} is missing or cut short", piece.path.display()))
+                }
+                _ => directory.failure(error),
+            };
+            let mut file = File::open(&piece.path).map_err(failed)?;
+            if file.metadata().map_err(failed)?.len() != self.offset(&piece, self.chains, 0) {
+                return Err(failed(ErrorKind::UnexpectedEof.into()));
+            }
+            let wanted = piece.columns.start.max(columns.start)..piece.columns.end.min(columns.end);
+            bytes.resize(piece.rows.len() * piece.width, [0; 8]);
+            for (at, chain) in chains.clone().enumerate() {
+                file.seek(SeekFrom::Start(self.offset(&piece, chain, piece.rows.start)))
+                    .and_then(|_| file.read_exact(bytes.as_flattened_mut()))
+                    .map_err(failed)?;
+                let first = at * rows.len() + piece.rows.start - rows.start;
+                let targets = values[first * columns.len()..].chunks_exact_mut(columns.len());
+                for (source, target) in bytes.chunks_exact(piece.width).zip(targets) {
+                    let source = &source[wanted.start - piece.columns.start..][..wanted.len()];
+                    for (x, cell) in target[wanted.start - columns.start..].iter_mut().zip(source) {
+                        *x = f64::from_le_bytes(*cell);
+                    }
+                }
+            }
+        }
+        Ok(values)
+    }
+
+    fn pieces(
+        &self,
+        directory: &Directory,
+        rows: Range<usize>,
+        columns: Range<usize>,
+    ) -> Vec<Piece> {
+        let (mut pieces, len) = (Vec::new(), self.chunk_rows);
+        for Variable { key, columns: own, is_vector, .. } in variables(&self.names) {
+            let width = own.len().min(CHUNK_COLUMNS);
+            for (across, start) in own.clone().step_by(width).enumerate() {
+                let end = own.end.min(start + width);
+                if rows.is_empty() || end <= columns.start || columns.end <= start {
+                    continue;
+                }
+                for down in rows.start / len..rows.end.div_ceil(len) {
+                    let name = match is_vector {
+                        true => format!("0.{down}.{across}"),
+                        false => format!("0.{down}"),
+                    };
+                    pieces.push(Piece {
+                        path: directory.root.join(&self.group).join(&key).join(name),
+                        rows: rows.start.max(down * len)..rows.end.min((down + 1) * len),
+                        columns: start..end,
+                        width,
+                    });
+                }
+            }
+        }
+        pieces
+    }
+
+    fn offset(&self, piece: &Piece, chain: usize, row: usize) -> u64 {
+        8 * ((chain * self.chunk_rows + row % self.chunk_rows) * piece.width) as u64
+    }
+
+    fn place(&self, chain: usize, row: usize) -> u64 {
+        ((row * self.chains + chain + 1) as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15)
+    }
+}
+
+/// A term of a column's checksum. It is one-to-one in the value, so one changed value always shows,
+/// and the sum does not depend on how many rows were written at a time.
+#[inline]
+fn mix(value: f64, place: u64) -> u64 {
+    let bits = value.to_bits() ^ place;
+    let bits = (bits ^ (bits >> 32)).wrapping_mul(0xD6E8_FEB8_6659_FD93);
+    bits ^ (bits >> 32)
+}
