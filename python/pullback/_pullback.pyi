@@ -70,6 +70,13 @@ class Map:
         *,
         threads: SupportsIndex | None = None,
     ) -> _Array: ...
+    def sobol(
+        self,
+        n: SupportsIndex,
+        seed: SupportsIndex | None = None,
+        *,
+        threads: SupportsIndex | None = None,
+    ) -> _Array: ...
     def marginal(self, k: SupportsIndex, subset: _Subset = "first") -> Map: ...
     def save(self, path: str | PathLike[str]) -> None: ...
     @classmethod
@@ -807,6 +814,62 @@ class MonteCarloResult(SampleEstimator):
     @property
     def seed(self) -> int: ...
 
+def run_independence_sampler(
+    xs: ArrayLike,
+    map_potentials: ArrayLike,
+    potentials: ArrayLike,
+    *,
+    seed: SupportsIndex | None = None,
+) -> MCMCResult: ...
+
+@final
+class Divergences:
+    def __new__(cls, log_weights: ArrayLike) -> Self: ...
+    @property
+    def hellinger(self) -> tuple[float, float]: ...
+    @property
+    def kl(self) -> tuple[float, float]: ...
+    @property
+    def reverse_kl(self) -> tuple[float, float]: ...
+    @property
+    def total_variation(self) -> tuple[float, float]: ...
+
+@final
+class RareEventResult:
+    @property
+    def probability(self) -> float: ...
+    @property
+    def standard_error(self) -> float: ...
+    @property
+    def relative_error(self) -> float: ...
+    @property
+    def given_event(self) -> SampleEstimator: ...
+    @property
+    def converged(self) -> bool: ...
+    @property
+    def warnings(self) -> list[str]: ...
+    @property
+    def evaluations(self) -> int: ...
+    @property
+    def seed(self) -> int: ...
+    @property
+    def map(self) -> MixtureMap | None: ...
+
+def rare_event(
+    response: Callable[[_Array], Any],
+    threshold: float,
+    prior: Map,
+    *,
+    log_likelihood: _Function | None = None,
+    relative_error: float = 0.02,
+    gradient: _Function | bool | None = None,
+    vectorized: bool = False,
+    max_evaluations: SupportsIndex | None = None,
+    on_error: Literal["raise", "reject"] = "raise",
+    seed: SupportsIndex | None = None,
+    threads: SupportsIndex | None = None,
+    verbose: bool = True,
+) -> RareEventResult: ...
 def run_monte_carlo(
     qoi: _Function,
     prior: Map,

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use pullback::map::{Direction, apply, check_marginal_size};
+use pullback::math::sobol::Sobol;
 use pullback::model::eval_irt_pullback;
 use pullback::run::{Purpose, fill_normal, seed_or_fresh, stream};
 use pullback::saved::{self, SavedMap};
@@ -12,7 +13,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyType};
 
 use crate::array::{self, Array, Input, Output};
-use crate::error::{invalid, warn, wrong_type};
+use crate::error::{invalid, to_python, warn, wrong_type};
 use crate::model::PyModel;
 use crate::outcome::Reduced;
 use crate::workers::Pool;
@@ -94,6 +95,25 @@ impl PyMap {
             apply(&*map, direction, source, Some(outputs.0), Some(outputs.1), monitor)
         })?;
         Ok((images.finish(), potentials.finish()))
+    }
+
+    /// The images of `n` reference points, which `fill` writes in blocks.
+    fn draw<'py>(
+        &self,
+        n: &Bound<'py, PyAny>,
+        threads: Option<usize>,
+        mut fill: impl FnMut(&mut [f64]) -> pullback::Result<()> + Send,
+    ) -> PyResult<Array<'py>> {
+        let mut draws = Output::zeros(n.py(), "n", &[arguments::count("n", n)?, self.map.dim()])?;
+        let points = draws.as_mut_slice();
+        job::run(n.py(), threads, false, |monitor| {
+            for block in points.chunks_mut(BLOCK_VALUES.next_multiple_of(self.map.dim())) {
+                fill(block)?;
+                monitor.check()?;
+            }
+            apply(&*self.map, Direction::Forward, None, Some(points), None, monitor)
+        })?;
+        Ok(draws.finish())
     }
 
     fn potentials<'py>(
@@ -257,17 +277,25 @@ impl PyMap {
         #[pyo3(from_py_with = arguments::seed)] seed: Option<u64>,
         #[pyo3(from_py_with = arguments::threads)] threads: Option<usize>,
     ) -> PyResult<Array<'py>> {
-        let mut draws = Output::zeros(n.py(), "n", &[arguments::count("n", n)?, self.map.dim()])?;
-        let points = draws.as_mut_slice();
-        job::run(n.py(), threads, false, |monitor| {
-            let mut stream = stream(seed_or_fresh(seed), Purpose::Draws, 0);
-            for block in points.chunks_mut(BLOCK_VALUES) {
-                fill_normal(&mut stream, block);
-                monitor.check()?;
-            }
-            apply(&*self.map, Direction::Forward, None, Some(points), None, monitor)
-        })?;
-        Ok(draws.finish())
+        let mut stream = stream(seed_or_fresh(seed), Purpose::Draws, 0);
+        self.draw(n, threads, |block| {
+            fill_normal(&mut stream, block);
+            Ok(())
+        })
+    }
+
+    /// The images of the first `n` scrambled Sobol points, shape (n, dim). Each follows p, and together
+    /// they are more even than independent draws, most of all if `n` is a power of two.
+    #[pyo3(signature = (n, seed = None, *, threads = None))]
+    fn sobol<'py>(
+        &self,
+        n: &Bound<'py, PyAny>,
+        #[pyo3(from_py_with = arguments::seed)] seed: Option<u64>,
+        #[pyo3(from_py_with = arguments::threads)] threads: Option<usize>,
+    ) -> PyResult<Array<'py>> {
+        let mut stream = stream(seed_or_fresh(seed), Purpose::Draws, 0);
+        let mut sobol = Sobol::new(self.map.dim(), &mut stream).map_err(to_python)?;
+        self.draw(n, threads, |block| sobol.fill_normal(block))
     }
 
     /// The map of the marginal of the first or last `k` variables.

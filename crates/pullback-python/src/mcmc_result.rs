@@ -5,12 +5,12 @@ use std::sync::{Arc, OnceLock};
 use pullback::MCMCResult;
 use pullback::estimate::Samples;
 use pyo3::prelude::*;
-use pyo3::types::PyBytes;
+use pyo3::types::{PyBytes, PyTuple};
 
 use crate::array::{self, Array};
 use crate::estimator::{PySampleEstimator, view};
 use crate::mcmc::report::{PyKernelInfo, PyLadder};
-use crate::outcome::{Outcome, reduce, restore};
+use crate::outcome::{Outcome, reduce_with_map, restore, restore_map};
 
 /// The draws of a run, in the user's coordinates, with their estimates and diagnostics.
 ///
@@ -159,15 +159,8 @@ impl PyMCMCResult {
         self.map.get()
     }
 
-    fn __reduce__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
-        let py = this.py();
-        let (restore, (state,)) = reduce(this, &*this.get().result)?;
-        // A map that cannot be pickled must not cost the user the draws.
-        let map = match py.import("pickle")?.call_method1("dumps", (this.get().map(),)) {
-            Err(error) if error.is_instance_of::<pyo3::exceptions::PyException>(py) => None,
-            pickled => Some(pickled?),
-        };
-        Ok((restore, (state, map)).into_pyobject(py)?.into_any())
+    fn __reduce__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyTuple>> {
+        reduce_with_map(this, &*this.get().result, this.get().map())
     }
 
     #[staticmethod]
@@ -178,8 +171,8 @@ impl PyMCMCResult {
         map: Option<&Bound<'py, PyBytes>>,
     ) -> PyResult<Bound<'py, Self>> {
         let result = Self::new(py, restore(state)?)?;
-        if let Some(map) = map {
-            Self::set_map(&result, &py.import("pickle")?.call_method1("loads", (map,))?)?;
+        if let Some(map) = restore_map(map)? {
+            Self::set_map(&result, &map)?;
         }
         Ok(result)
     }

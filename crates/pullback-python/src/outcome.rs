@@ -2,7 +2,7 @@
 
 use pullback::{Monitor, Stopped};
 use pyo3::prelude::*;
-use pyo3::types::PyBytes;
+use pyo3::types::{PyBytes, PyTuple};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -56,6 +56,26 @@ pub fn reduce<'py>(this: &Bound<'py, PyAny>, state: &impl Serialize) -> PyResult
     let bytes = rmp_serde::to_vec_named(state)
         .map_err(|error| invalid("the result", format!("cannot be pickled: {error}")))?;
     Ok((this.get_type().getattr("_restore")?, (PyBytes::new(this.py(), &bytes),)))
+}
+
+/// The same with a second argument: the pickle of `map`, or None. A map that cannot be pickled must not
+/// cost the user the draws.
+pub fn reduce_with_map<'py>(
+    this: &Bound<'py, PyAny>,
+    state: &impl Serialize,
+    map: Option<&Py<PyAny>>,
+) -> PyResult<Bound<'py, PyTuple>> {
+    let (py, (restore, (state,))) = (this.py(), reduce(this, state)?);
+    let map = match py.import("pickle")?.call_method1("dumps", (map,)) {
+        Err(error) if error.is_instance_of::<pyo3::exceptions::PyException>(py) => None,
+        pickled => Some(pickled?),
+    };
+    (restore, (state, map)).into_pyobject(py)
+}
+
+/// Reads that second argument.
+pub fn restore_map<'py>(map: Option<&Bound<'py, PyBytes>>) -> PyResult<Option<Bound<'py, PyAny>>> {
+    map.map(|map| map.py().import("pickle")?.call_method1("loads", (map,))).transpose()
 }
 
 /// Reads what [`reduce`] wrote.

@@ -25,7 +25,7 @@ pub use inference::{
     ImportanceOptions, ImportanceResult, MonteCarloOptions, MonteCarloResult, PcnOptions, Points,
     SampleOptions, SampleResult, run_importance_sampling, run_importance_sampling_stored,
     run_irt_pcn, run_irt_pcn_stored, run_monte_carlo, run_monte_carlo_stored, sample,
-    sample_stored,
+    sample_stored, RareEventOptions, RareEventResult, rare_event, run_independence_sampler,
 };
 pub use map::{Map, Subset};
 pub use mcmc::{MCMCResult, Stopped};

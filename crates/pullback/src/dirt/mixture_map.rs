@@ -5,8 +5,13 @@ use std::sync::Arc;
 use super::distil::distil;
 use super::regression::Blend;
 use super::{Dirt, DirtOptions};
-use crate::map::{Lifted, Map, ReadMap, Record, Subspace};
-use crate::run::{Error, Monitor, Purpose, Result, seed_or_fresh, stream};
+use crate::map::{Direction, Lifted, Map, ReadMap, Record, Subspace};
+use crate::run::{
+    Error, Monitor, Purpose, Result, Stream, fill_normal, for_each, seed_or_fresh, stream, zeros,
+};
+
+/// Points in one parallel task.
+const TASK_POINTS: usize = 128;
 
 /// A mixture of triangular maps beneath a prior, with wider copies and a share of the prior itself
 /// to guard its tails.
@@ -39,6 +44,23 @@ impl MixtureMap {
         let fit = record.part("fit", |part| Blend::from_record(part, dim))?;
         let proposal = record.part("proposal", |part| Blend::from_record(part, dim))?;
         Ok(Self::new(outer, subspace, &fit, proposal))
+    }
+
+    /// Draws r, their images u in the prior's reference coordinates, and log p(u)/ρ(u).
+    pub(crate) fn draw_beneath_prior(
+        &self,
+        count: usize,
+        stream: &mut Stream,
+    ) -> Result<(Vec<f64>, Vec<f64>, Vec<f64>)> {
+        let mut references = zeros("prior", &[count, self.dim()])?;
+        fill_normal(stream, &mut references);
+        let (mut us, mut log_ratios) = (references.clone(), vec![0.0; count]);
+        let tasks = us.chunks_mut(TASK_POINTS * self.dim()).zip(log_ratios.chunks_mut(TASK_POINTS));
+        for_each(tasks, |(us, ratios)| {
+            ratios.copy_from_slice(&self.lifted.through_inner(Direction::Forward, us)?);
+            Ok(())
+        })?;
+        Ok((references, us, log_ratios))
     }
 
     /// The number of triangular maps.

@@ -21,6 +21,6 @@ pub use map::Dirt;
 pub use mixture_map::MixtureMap;
 pub(crate) use options::check_dim;
 pub use options::{DirtOptions, Ratio};
-pub(crate) use regression::{Blend, Learner};
+pub(crate) use regression::{Blend, Learner, moments};
 pub use report::{BuildReport, LayerKind, LayerReport, Stop};
 pub(crate) use target::{Cap, Covers, Extra, Target};

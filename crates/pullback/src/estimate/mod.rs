@@ -16,6 +16,7 @@
 mod autocorrelation;
 mod bridge;
 mod diagnostics;
+mod divergence;
 mod draws;
 mod estimator;
 mod lag_sums;
@@ -32,6 +33,7 @@ mod weights;
 
 pub(crate) use bridge::bridge_evidence;
 pub use diagnostics::{Diagnostics, EssMethod, RhatMethod, diagnose, ess, rhat};
+pub use divergence::Divergences;
 pub use draws::Draws;
 pub use estimator::SampleEstimator;
 pub use multivariate::mpsrf;

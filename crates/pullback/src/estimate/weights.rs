@@ -97,6 +97,11 @@ impl WeightTally {
         (log_weight - self.largest).exp() / self.sum
     }
 
+    /// The logarithm of the mean weight.
+    pub fn log_mean(&self) -> f64 {
+        self.largest + (self.sum / self.count as f64).ln()
+    }
+
     /// The summary, or an error if no weight is positive.
     pub fn summary(&self) -> Result<WeightSummary> {
         if self.sum == 0.0 {
@@ -108,7 +113,7 @@ impl WeightTally {
         let (count, ess) = (self.count as f64, self.sum * self.sum / self.sum_of_squares);
         let relative_variance = (count / ess - 1.0).max(0.0) / (count - 1.0);
         Ok(WeightSummary {
-            log_evidence: self.largest + (self.sum / count).ln(),
+            log_evidence: self.log_mean(),
             log_evidence_error: if count > 1.0 { relative_variance.sqrt() } else { f64::INFINITY },
             ess,
             pareto_k: self.pareto_k(),

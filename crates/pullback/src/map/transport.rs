@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::{Direction, Record, apply, differences, unsaveable};
 use crate::math::normal;
+use crate::math::sobol::Sobol;
 use crate::run::{Error, Purpose, Result, Silent, fill_normal, stream, zeros};
 
 /// Which end of the variables a marginal keeps.
@@ -156,6 +157,15 @@ pub trait Map: Debug + Send + Sync {
     fn random(&self, n: usize, seed: u64) -> Result<Vec<f64>> {
         let mut points = zeros("n", &[n, self.dim()])?;
         fill_normal(&mut stream(seed, Purpose::Draws, 0), &mut points);
+        apply(self, Direction::Forward, None, Some(&mut points), None, &Silent)?;
+        Ok(points)
+    }
+
+    /// The images of the first `n` scrambled Sobol points. Each follows p, and together they are more
+    /// even than independent draws, most of all if `n` is a power of two.
+    fn sobol(&self, n: usize, seed: u64) -> Result<Vec<f64>> {
+        let mut points = zeros("n", &[n, self.dim()])?;
+        Sobol::new(self.dim(), &mut stream(seed, Purpose::Draws, 0))?.fill_normal(&mut points)?;
         apply(self, Direction::Forward, None, Some(&mut points), None, &Silent)?;
         Ok(points)
     }

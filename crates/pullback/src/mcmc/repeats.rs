@@ -2,10 +2,12 @@
 
 use std::sync::OnceLock;
 
+use rand::RngExt;
+
 use super::{KernelReport, MCMCResult, StoppedBy};
-use crate::estimate::{Draws, WeightTally};
+use crate::estimate::{Draws, WeightSummary, WeightTally};
 use crate::model::Tally;
-use crate::run::{Result, zeros};
+use crate::run::{Result, Stream, zeros};
 
 /// Candidates of equal weight are repeated this often. Rounding then costs 2% of the effective size.
 const REPEATS: f64 = 3.0;
@@ -57,20 +59,55 @@ impl Candidates {
                 potentials.push(self.potentials[at]);
             }
         }
-        Ok(MCMCResult {
+        let acceptance_rate = kept as f64 / self.len() as f64;
+        Ok(run.result(xs, potentials, chains, acceptance_rate, weights))
+    }
+
+    /// The independence sampler's one chain, from the first candidate of positive weight.
+    pub fn metropolised(mut self, stream: &mut Stream, run: Provenance) -> Result<MCMCResult> {
+        let (dim, weights) =
+            (self.xs.len() / self.len(), WeightTally::of(&self.log_weights)?.summary()?);
+        let first = self.log_weights.iter().position(|weight| weight.is_finite()).unwrap_or(0);
+        let (mut present, mut accepted) = (first, 0);
+        for at in first + 1..self.len() {
+            if stream.random::<f64>() < (self.log_weights[at] - self.log_weights[present]).exp() {
+                (present, accepted) = (at, accepted + 1);
+            } else {
+                self.xs.copy_within(present * dim..(present + 1) * dim, at * dim);
+                self.potentials[at] = self.potentials[present];
+            }
+        }
+        let acceptance_rate = accepted as f64 / (self.len() - first - 1).max(1) as f64;
+        self.xs.drain(..first * dim);
+        self.potentials.drain(..first);
+        Ok(run.result(self.xs, self.potentials, 1, acceptance_rate, weights))
+    }
+}
+
+impl Provenance<'_> {
+    fn result(
+        self,
+        xs: Vec<f64>,
+        potentials: Vec<f64>,
+        chains: usize,
+        acceptance_rate: f64,
+        weights: WeightSummary,
+    ) -> MCMCResult {
+        let dim = xs.len() / potentials.len();
+        MCMCResult {
             least_ess: crate::estimate::MIN_ESS,
-            draws: Draws::from_run(xs, chains, dim, run.names),
+            draws: Draws::from_run(xs, chains, dim, self.names),
             potentials,
             qois: None,
             report: KernelReport::default(),
-            stopped_by: run.stopped_by,
-            acceptance_rate: kept as f64 / self.len() as f64,
-            unmoved_chains: 0,
-            tally: run.tally,
-            seed: run.seed,
+            stopped_by: self.stopped_by,
+            acceptance_rate,
+            unmoved_chains: usize::from(acceptance_rate == 0.0),
+            tally: self.tally,
+            seed: self.seed,
             weights: Some(weights),
             map_warnings: Vec::new(),
             diagnostics: OnceLock::new(),
-        })
+        }
     }
 }

@@ -55,9 +55,14 @@ impl Tally {
 
     /// A warning about the failures, if there were any.
     pub fn warning(&self) -> Option<String> {
+        self.warning_of("model", "have zero density")
+    }
+
+    /// The same for a model called `name`, whose failed points were taken to `meaning`.
+    pub(crate) fn warning_of(&self, name: &str, meaning: &str) -> Option<String> {
         self.first_failure.as_ref().map(|point| {
             format!(
-                "the model gave NaN or failed at {} of {} points, first at {point:?}; they were taken to have zero density",
+                "the {name} gave NaN or failed at {} of {} points, first at {point:?}; they were taken to {meaning}",
                 self.failures, self.evaluations
             )
         })
@@ -71,6 +76,7 @@ pub struct Evaluator<'a> {
     workers: Option<(&'a dyn Workers, Extra)>,
     returns: Returns,
     on_error: OnError,
+    takes_any_value: bool,
     /// Decides only whether threads are used, which changes no result.
     last_cost_per_point: Duration,
     /// Cheap batches left before one is timed again.
@@ -87,10 +93,16 @@ impl<'a> Evaluator<'a> {
             workers: model.workers().map(|workers| (workers, Extra::Gradient)),
             returns,
             on_error,
+            takes_any_value: false,
             last_cost_per_point: WORTH_THREADS,
             untimed: 0,
             tally: Tally::default(),
         }
+    }
+
+    /// For a model that is no density. NaN is counted but stays, and +∞ is a value like any other.
+    pub(crate) fn of_any_value(self) -> Self {
+        Self { takes_any_value: true, ..self }
     }
 
     /// Writes the log density of each point. NaN becomes −∞ and is counted; +∞ is an error.
@@ -193,10 +205,10 @@ impl<'a> Evaluator<'a> {
     fn settle_unusable(&mut self, points: &[f64], values: &mut [f64]) -> Result<()> {
         for (point, value) in points.chunks_exact(points.len() / values.len()).zip(values) {
             if value.is_nan() {
-                *value = f64::NEG_INFINITY;
+                *value = if self.takes_any_value { f64::NAN } else { f64::NEG_INFINITY };
                 self.tally.failures += 1;
                 self.tally.first_failure.get_or_insert_with(|| point.to_vec());
-            } else if *value == f64::INFINITY {
+            } else if *value == f64::INFINITY && !self.takes_any_value {
                 let returned = match self.returns {
                     Returns::LogDensity => "the log density is +inf",
                     Returns::Potential => "the potential is -inf",
@@ -281,7 +293,8 @@ fn call_singly(model: &dyn Model, on_error: OnError, batch: Batch) -> Result<()>
 
 #[cold]
 fn recover(error: Error, model: &dyn Model, on_error: OnError, batch: Batch) -> Result<u64> {
-    let Error::Model { source, .. } = error else {
+    // One that names its call has come through an evaluator inside this model.
+    let Error::Model { source, batch: 0, .. } = error else {
         return Err(error);
     };
     let count = batch.values.len();

@@ -40,6 +40,15 @@ pub enum Progress {
         /// Model evaluations so far.
         evaluations: u64,
     },
+    /// The search for a rare event has reached a higher response.
+    Level {
+        /// That response.
+        level: f64,
+        /// A rough estimate of the log of the probability of exceeding it.
+        log_probability: f64,
+        /// Model evaluations so far.
+        evaluations: u64,
+    },
     /// A sampler has passed another tenth of its work.
     Sampling {
         /// Steps or draws finished.
@@ -68,6 +77,13 @@ impl fmt::Display for Progress {
                 write!(
                     f,
                     "layer {number}: beta {beta:.2e}, {kind}, Hellinger {hellinger:.3}, {evaluations} evaluations"
+                )
+            }
+            Self::Level { level, log_probability, evaluations } => {
+                let probability = log_probability.exp();
+                write!(
+                    f,
+                    "level {level:.4e}: probability about {probability:.0e}, {evaluations} evaluations"
                 )
             }
             Self::Sampling { done, total, acceptance_rate } => {

@@ -3,12 +3,14 @@
 use super::mending::{NEGLIGIBLE, mend, prune, refit_safely, softened};
 use super::tempering::temper;
 use super::{Aim, Archive, Blend, Component, Order};
-use crate::approximate::{Mode, ModeSearch, blob};
+use crate::approximate::{LARGEST_DIM, Mode, ModeSearch, blob};
 use crate::dirt::pool::{Samples, Shares};
 use crate::dirt::target::{Extra, Target};
 use crate::map::Subspace;
 use crate::run::{Progress, Result, Stream};
 
+/// With more variables, it pays to look for the few directions that the data inform.
+const MANY_VARIABLES: usize = 80;
 const MOST_ROUNDS: usize = 100;
 /// Climbs from heavy draws end after this many that found nothing.
 const FRUITLESS_CLIMBS: usize = 2;
@@ -82,6 +84,33 @@ impl Learner {
         Self::new(subspace.dim(), &Samples { us, log_likelihoods, ..Samples::default() })
     }
 
+    /// Confines the fit to the informed directions, if they are few or a Hessian is out of reach. The
+    /// other directions are then drawn from `complement`.
+    pub fn reduce(
+        &mut self,
+        target: &mut Target,
+        stream: &mut Stream,
+        complement: Stream,
+    ) -> Result<()> {
+        let dim = target.dim();
+        if dim <= MANY_VARIABLES {
+            return Ok(());
+        }
+        let (subspace, is_complete) = target.informed_subspace(stream)?;
+        let hessian = dim * if target.extra() == Extra::Nothing { dim } else { 1 };
+        let is_affordable = dim <= LARGEST_DIM && 2 * hessian as u64 <= target.budget;
+        if subspace.dim() > 0 && (is_complete || !is_affordable) {
+            *self = self.within(&subspace)?;
+            target.reduce_to(subspace, complement);
+        }
+        Ok(())
+    }
+
+    /// The guarded fit to draw from. It is the more cautious, the more often draws have been given up.
+    pub fn proposal(&self, restarts: usize) -> Result<Blend> {
+        self.fit.best_guarded(&self.archive, (1.0 + 0.5 * restarts as f64).min(3.0))
+    }
+
     /// Gives the fit a component for each mode: its Laplace approximation.
     pub fn find_modes(
         &mut self,
@@ -119,6 +148,41 @@ impl Learner {
         let (found, evaluations) = (self.adopted.len(), target.tally().evaluations);
         target.monitor.report(&Progress::Modes { found, evaluations });
         outcome
+    }
+
+    /// Climbs from those of the points `known`, of the full space, that the fit leaves out.
+    pub fn reach(&mut self, known: &[f64], target: &mut Target) -> Result<()> {
+        let known = target.subspace.as_ref().map_or(known.to_vec(), |within| within.project(known));
+        for _ in 0..FURTHER_SEARCHES {
+            let mut points = Vec::new();
+            for point in known.chunks_exact(self.fit.dim) {
+                if !self.covers(point)? {
+                    points.extend(point);
+                }
+            }
+            let mut values = vec![0.0; points.len() / self.fit.dim];
+            let mut log_density = |us: &[f64], values: &mut [f64]| target.log_densities(us, values);
+            log_density(&points, &mut values)?;
+            let has_found = self.search.climb_from(&mut log_density, (&points, &values))?;
+            self.tops = self.search.tops();
+            self.adopt_modes()?;
+            if !has_found {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the point is in the bulk of a component.
+    fn covers(&self, point: &[f64]) -> Result<bool> {
+        let dim = self.fit.dim as f64;
+        for component in &self.fit.components {
+            let fall = component.log_height() - component.log_densities(point)?[0];
+            if fall < 0.5 * dim + 3.0 * dim.sqrt() + 4.0 {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     fn adopt_modes(&mut self) -> Result<()> {
@@ -165,12 +229,7 @@ impl Learner {
         while let Some((point, value)) = self.tops.pop().filter(|_| looks < MOST_OUTLIERS) {
             // Even if it were as wide as the prior, a hill this low would not matter.
             let floor = self.fit.log_mass() - NEGLIGIBLE;
-            let mut is_covered = value + dim < floor;
-            for component in &self.fit.components {
-                let fall = component.log_height() - component.log_densities(&point)?[0];
-                is_covered |= fall < 0.5 * dim + 3.0 * dim.sqrt() + 4.0;
-            }
-            if !is_covered {
+            if value + dim >= floor && !self.covers(&point)? {
                 looks += 1;
                 let hill =
                     blob::measure(&mut |us, out| target.log_densities(us, out), &point, value)?;

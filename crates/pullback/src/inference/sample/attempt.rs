@@ -2,12 +2,8 @@
 
 use crate::dirt::{Extra, MixtureMap, Target};
 use crate::estimate::{WeightSummary, WeightTally};
-use crate::map::{Direction, Map};
 use crate::mcmc::Candidates;
-use crate::run::{Result, Stream, fill_normal, for_each, zeros};
-
-/// Points in one parallel task.
-const TASK_POINTS: usize = 128;
+use crate::run::{Result, Stream};
 
 pub struct Attempt {
     pub map: MixtureMap,
@@ -42,15 +38,7 @@ impl Attempt {
         target: &mut Target,
         stream: &mut Stream,
     ) -> Result<()> {
-        let (lifted, dim) = (&self.map.lifted, self.map.dim());
-        let mut references = zeros("ess", &[count, dim])?;
-        fill_normal(stream, &mut references);
-        let (mut us, mut log_ratios) = (references.clone(), vec![0.0; count]);
-        let tasks = us.chunks_mut(TASK_POINTS * dim).zip(log_ratios.chunks_mut(TASK_POINTS));
-        for_each(tasks, |(us, ratios)| {
-            ratios.copy_from_slice(&lifted.through_inner(Direction::Forward, us)?);
-            Ok(())
-        })?;
+        let (mut references, us, log_ratios) = self.map.draw_beneath_prior(count, stream)?;
         let mut found = target.evaluate_with(&us, Extra::Nothing)?;
         for (at, log_likelihood) in found.log_likelihoods.iter().enumerate() {
             let log_weight = log_likelihood - log_ratios[at];

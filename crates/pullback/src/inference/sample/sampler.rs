@@ -7,8 +7,7 @@ use rand::RngExt;
 
 use super::attempt::Attempt;
 use super::{SampleOptions, SampleResult, local};
-use crate::approximate::LARGEST_DIM;
-use crate::dirt::{Blend, Cap, Covers, Extra, Learner, MixtureMap, Target, first_samples};
+use crate::dirt::{Blend, Cap, Covers, Learner, MixtureMap, Target, first_samples};
 use crate::estimate::{MIN_ESS, rhat_limit, tail_doubt};
 use crate::map::Map;
 use crate::mcmc::{ChainOptions, MCMCResult, Provenance, Stopped, StoppedBy};
@@ -24,8 +23,6 @@ const LARGEST_BATCH: usize = 4096;
 /// How often draws may be given up for a better map.
 const MOST_RESTARTS: usize = 8;
 
-/// With more variables, it pays to look for the few directions that the data inform.
-const MANY_VARIABLES: usize = 80;
 /// Local moves are given up after this many for each effective draw that is wanted.
 const MOST_STEPS_A_DRAW: u64 = 5000;
 /// With fewer effective draws for each independent candidate, local moves do better.
@@ -101,14 +98,14 @@ impl<'a> Sampler<'a> {
     /// Builds maps and draws through them, until it stops or the map proves too poor.
     fn draw_independently(&mut self, session: Option<&Session>) -> Result<Option<StoppedBy>> {
         self.build(|this| {
-            this.reduce()?;
+            let complement = stream(this.seed, Purpose::Construction, 1);
+            this.learner.reduce(&mut this.target, &mut this.stream, complement)?;
             this.learner.find_modes(1.0, &mut this.target, &mut this.stream)
         })?;
         let mut restarts = 0;
         loop {
             let (fit, prior) = (&self.learner.fit, self.attempt.map.lifted.outer.clone());
-            let proposal =
-                fit.best_guarded(&self.learner.archive, (1.0 + 0.5 * restarts as f64).min(3.0))?;
+            let proposal = self.learner.proposal(restarts)?;
             let map = MixtureMap::new(prior, self.target.subspace.clone(), fit, proposal);
             let last = std::mem::replace(&mut self.attempt, Attempt::new(map));
             self.earlier = self.earlier.take().into_iter().chain([last]).max_by_key(Attempt::len);
@@ -126,22 +123,6 @@ impl<'a> Sampler<'a> {
                 this.learner.learn(source, &points, log_likelihoods, this.wanted, &mut this.target)
             })?;
         }
-    }
-
-    /// Confines the map to the informed directions, if they are few or a Hessian is out of reach.
-    fn reduce(&mut self) -> Result<()> {
-        let dim = self.target.dim();
-        if dim <= MANY_VARIABLES {
-            return Ok(());
-        }
-        let (subspace, is_complete) = self.target.informed_subspace(&mut self.stream)?;
-        let hessian = dim * if self.target.extra() == Extra::Nothing { dim } else { 1 };
-        let is_affordable = dim <= LARGEST_DIM && 2 * hessian as u64 <= self.target.budget;
-        if subspace.dim() > 0 && (is_complete || !is_affordable) {
-            self.learner = self.learner.within(&subspace)?;
-            self.target.reduce_to(subspace, stream(self.seed, Purpose::Construction, 1));
-        }
-        Ok(())
     }
 
     fn move_locally(&mut self) -> Result<MCMCResult, Stopped> {

@@ -1,0 +1,154 @@
+//! The probability of an event, with the draws that fell in it.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::RareEventOptions;
+use super::event::Event;
+use super::integral::Integral;
+use super::levels::Levels;
+use crate::dirt::MixtureMap;
+use crate::estimate::{Draws, Samples, tail_doubt};
+use crate::math::sums::log_add;
+use crate::run::{Error, Result};
+
+/// The most of the search's points in the event that may lie out of the map's reach.
+const MOST_UNSEEN: f64 = 0.1;
+
+/// The estimate of [`rare_event`](super::rare_event).
+#[derive(Clone, Serialize, Deserialize)]
+pub struct RareEventResult {
+    log_probability: f64,
+    relative_error: f64,
+    samples: Samples,
+    evaluations: u64,
+    seed: u64,
+    failures: Vec<String>,
+    doubts: Vec<String>,
+    #[serde(skip)]
+    map: Option<MixtureMap>,
+}
+
+impl RareEventResult {
+    pub(super) fn new<'e, 'a>(
+        event: &Event,
+        part: &Integral<'e, 'a>,
+        evidence: Option<&Integral<'e, 'a>>,
+        levels: &Levels,
+        options: &RareEventOptions,
+        seed: u64,
+    ) -> Result<Self> {
+        let weights = part.weights().ok_or_else(|| {
+            Error::Failed(format!(
+                "none of {} draws fell in the event, whose probability is roughly {:.0e}: raise max_evaluations",
+                part.len(),
+                levels.event.1.exp()
+            ))
+        })?;
+        let log_evidence = evidence.and_then(Integral::weights).map_or(0.0, |all| all.log_evidence);
+        let relative_error =
+            part.relative_error().hypot(evidence.map_or(0.0, Integral::relative_error));
+
+        let mut doubts = Vec::new();
+        for integral in [part].into_iter().chain(evidence) {
+            doubts.extend(integral.weights().as_ref().and_then(tail_doubt));
+            doubts.extend(integral.doubt());
+        }
+        if relative_error > options.relative_error {
+            doubts.push(format!(
+                "the run stopped at a relative error of {relative_error:.3}, above {}: raise max_evaluations",
+                options.relative_error
+            ));
+        }
+        let unseen = part.share_unseen(&levels.us, &levels.log_likelihoods)?;
+        if unseen > MOST_UNSEEN {
+            doubts.push(format!(
+                "{:.0}% of the points that the search found in the event are out of the map's reach, so the probability may be too low: run again with a smaller relative_error",
+                100.0 * unseen
+            ));
+        }
+        let log_failed = part.draws.failed_log_weights.iter().fold(f64::MIN, |a, &b| log_add(a, b));
+        let failed = (log_failed - weights.log_evidence).exp() / part.len() as f64;
+        if failed > relative_error {
+            doubts.push(format!(
+                "the response failed on a set of about {failed:.2} times the event's probability, which was counted as outside the event: return inf there if it belongs inside"
+            ));
+        }
+
+        let dim = event.prior.dim();
+        let hits = part.draws.xs.chunks_exact(dim).zip(&part.draws.log_weights);
+        let (xs, log_weights): (Vec<_>, Vec<f64>) = hits.filter(|hit| hit.1.is_finite()).unzip();
+        let draws = Draws::from_run(xs.concat(), 1, dim, event.prior.names());
+        Ok(Self {
+            log_probability: (weights.log_evidence - log_evidence).min(0.0),
+            relative_error,
+            samples: Samples::log_weighted(draws, &log_weights)?,
+            evaluations: event.evaluations(),
+            seed,
+            failures: event.failures(),
+            doubts,
+            map: Some(part.map.clone()),
+        })
+    }
+
+    /// The estimate.
+    pub fn probability(&self) -> f64 {
+        self.log_probability.exp()
+    }
+
+    /// The standard error of [`probability`](Self::probability).
+    pub fn standard_error(&self) -> f64 {
+        self.relative_error * self.probability()
+    }
+
+    /// The standard error over the probability.
+    pub fn relative_error(&self) -> f64 {
+        self.relative_error
+    }
+
+    /// Weighted draws of the parameters, given the event: how it comes about.
+    pub fn given_event(&self) -> &Samples {
+        &self.samples
+    }
+
+    /// Every point given to the response, and every point given to the likelihood.
+    pub fn evaluations(&self) -> u64 {
+        self.evaluations
+    }
+
+    /// The seed that repeats the run.
+    pub fn seed(&self) -> u64 {
+        self.seed
+    }
+
+    /// The map that the draws came through. It is left out when a result is serialised.
+    pub fn map(&self) -> Option<&MixtureMap> {
+        self.map.as_ref()
+    }
+
+    /// Whether the error is what was asked, the weights have no heavy tail, and nothing suggests that
+    /// a part of the event was missed.
+    pub fn converged(&self) -> bool {
+        self.doubts.is_empty()
+    }
+
+    /// Failed evaluations, then each reason why the run has not converged.
+    pub fn warnings(&self) -> Vec<String> {
+        [&self.failures[..], &self.doubts].concat()
+    }
+}
+
+impl fmt::Debug for RareEventResult {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "RareEventResult(probability={:.3e} ± {:.1e}, evaluations={}, seed={})",
+            self.probability(),
+            self.standard_error(),
+            self.evaluations,
+            self.seed
+        )?;
+        self.warnings().iter().try_for_each(|warning| write!(f, "\nWarning: {warning}."))
+    }
+}

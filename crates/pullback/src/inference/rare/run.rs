@@ -1,0 +1,131 @@
+//! The stages of an estimate, and how the evaluations are shared between them.
+
+use std::sync::Arc;
+
+use super::event::{Event, Smoothed};
+use super::integral::Integral;
+use super::levels::{self, Levels, POINTS};
+use super::smoothing::Smoothing;
+use super::{RareEventOptions, RareEventResult};
+use crate::dirt::moments;
+use crate::estimate::{WeightTally, tail_doubt};
+use crate::map::{Affine, Lifted};
+use crate::mcmc::Stopped;
+use crate::run::{Error, Monitor, Progress, Purpose, Result, fill_normal, seed_or_fresh, stream};
+
+/// No estimate rests on fewer draws, since they must show the tail of the weights.
+const LEAST_DRAWS: usize = 1024;
+const LEAST_BATCH: usize = 128;
+const LARGEST_BATCH: usize = 4096;
+const MOST_RESTARTS: usize = 6;
+/// About what a map costs. An event for which draws from the prior cost less gets none.
+const FITTING_COST: f64 = 4000.0;
+
+pub fn run(
+    event: &Event,
+    options: &RareEventOptions,
+    monitor: &dyn Monitor,
+) -> Result<RareEventResult, Stopped<RareEventResult>> {
+    let (seed, wanted) = (seed_or_fresh(options.seed), options.draws().max(LEAST_DRAWS as f64));
+    let likelihood = Smoothed { event, smoothing: None };
+    let mut evidence = event.has_likelihood().then(|| Integral::new(&likelihood, seed, monitor));
+    if let Some(evidence) = &mut evidence {
+        evidence.fit(&[], wanted)?;
+        draw(&mut [evidence], event, 1.0, wanted, monitor)?;
+    }
+    let levels = find_levels(event, evidence.as_ref(), seed, monitor)?;
+
+    let smoothing = Smoothing::new(&levels.passed, levels.event);
+    let smoothed = Smoothed { event, smoothing: Some(&smoothing) };
+    let mut part = Integral::new(&smoothed, seed, monitor);
+    if evidence.is_some() || (-levels.event.1).exp_m1() * options.draws() > wanted + FITTING_COST {
+        part.fit(&levels.us, wanted)?;
+    }
+    let mut integrals: Vec<_> = [&mut part].into_iter().chain(&mut evidence).collect();
+    let outcome = draw(&mut integrals, event, options.relative_error, wanted, monitor);
+    let result = RareEventResult::new(event, &part, evidence.as_ref(), &levels, options, seed);
+    match outcome {
+        Ok(()) => Ok(result?),
+        Err(error) => Err(Stopped { error, partial: result.ok().map(Box::new) }),
+    }
+}
+
+/// The chains move about the prior, or about the Gaussian with the posterior's moments.
+fn find_levels(
+    event: &Event,
+    evidence: Option<&Integral>,
+    seed: u64,
+    monitor: &dyn Monitor,
+) -> Result<Levels> {
+    let (outer, dim) = (event.prior.clone(), event.prior.dim());
+    let (mut random, mut us) = (stream(seed, Purpose::Proposal, 0), vec![0.0; POINTS * dim]);
+    let mut frame = Lifted { outer, subspace: None, inner: Arc::new(Affine::standard(dim)?) };
+    fill_normal(&mut random, &mut us);
+    if let Some(Integral { map, draws, .. }) = evidence {
+        let tally = WeightTally::of(&draws.log_weights).map_err(|_| {
+            Error::Failed("the likelihood is zero at every draw from its map".into())
+        })?;
+        let weights: Vec<f64> = draws.log_weights.iter().map(|&w| tally.normalise(w)).collect();
+        if let Some(gaussian) = moments(&map.lifted.project(&draws.us), &weights, None) {
+            frame.inner = Arc::new(Affine::from_precision(&gaussian.centre, &gaussian.precision)?);
+            frame.subspace.clone_from(&map.lifted.subspace);
+        }
+        let (mut reach, mut chosen) = (0.5, 0);
+        for (u, weight) in draws.us.chunks_exact(dim).zip(weights) {
+            reach += weight * POINTS as f64;
+            let end = POINTS.min(reach as usize);
+            us[chosen * dim..end * dim].chunks_exact_mut(dim).for_each(|to| to.copy_from_slice(u));
+            chosen = end;
+        }
+    }
+    levels::climb(event, &frame, us, &mut random, monitor)
+}
+
+/// Draws until the relative error of the integrals' ratio is `tolerance`, or the budget is spent.
+/// A map that its draws show to be poor is fitted again.
+fn draw(
+    integrals: &mut [&mut Integral],
+    event: &Event,
+    tolerance: f64,
+    wanted: f64,
+    monitor: &dyn Monitor,
+) -> Result<()> {
+    while event.affordable() > 0 {
+        let variances: Vec<f64> =
+            integrals.iter().map(|one| one.relative_error().powi(2)).collect();
+        let excess = variances.iter().sum::<f64>() / tolerance.powi(2) - 1.0;
+        let affordable = event.affordable() as usize;
+        if let Some(short) = integrals.iter_mut().find(|one| one.len() < LEAST_DRAWS) {
+            short.extend((LEAST_DRAWS - short.len()).min(affordable.div_ceil(2)))?;
+            continue;
+        }
+        let can_refit = |one: &Integral| one.restarts < MOST_RESTARTS && affordable > 8 * one.len();
+        if let Some(poor) =
+            integrals.iter_mut().find(|one| can_refit(one) && is_poor(one, tolerance))
+        {
+            poor.refit(wanted)?;
+            continue;
+        }
+        if excess <= 0.0 {
+            break;
+        }
+        // A draw lowers an integral's variance by that variance over the number of its draws.
+        let gain = |&at: &usize| variances[at] / integrals[at].len() as f64;
+        let best = (0..integrals.len()).max_by(|a, b| gain(a).total_cmp(&gain(b))).unwrap_or(0);
+        let done = integrals[best].len();
+        let missing = (done as f64 * excess) as usize;
+        let total = done.saturating_add(missing);
+        monitor.report(&Progress::Sampling { done, total, acceptance_rate: None });
+        let count = missing.min(done).clamp(LEAST_BATCH, LARGEST_BATCH);
+        integrals[best].extend(count.min(affordable))?;
+    }
+    Ok(())
+}
+
+/// Whether its weights are heavy, or it would take many times the draws of a good map.
+fn is_poor(integral: &Integral, tolerance: f64) -> bool {
+    let count = integral.len() as f64;
+    let missing = count * ((integral.relative_error() / tolerance).powi(2) - 1.0);
+    let cost = (FITTING_COST + 3.0 / tolerance.powi(2)) * 2.0_f64.powi(integral.restarts as i32);
+    missing > cost || integral.weights().is_none_or(|weights| tail_doubt(&weights).is_some())
+}
