@@ -4,17 +4,10 @@ use faer::{Mat, MatRef};
 
 use super::target::{Extra, Target};
 use crate::approximate::{Landscape, Shape};
-use crate::map::{Map, Subspace};
-use crate::math::sums::sum_over;
-use crate::run::{Result, Stream, fill_normal};
+use crate::run::Result;
 
 /// The step of forward differences.
 const STEP: f64 = 1e-6;
-/// A gradient lies in a subspace if less than this share of its length is outside.
-const OUTSIDE: f64 = 1e-3;
-/// The subspace is complete after this many points in a row that add nothing.
-const CONFIRMATIONS: usize = 3;
-const MOST_DIRECTIONS: usize = 40;
 
 /// Each point, and then the point moved along each axis.
 fn stencils(points: &[f64], dim: usize) -> Vec<f64> {
@@ -35,8 +28,8 @@ fn jacobian(outputs: &[f64], dim: usize) -> Mat<f64> {
 
 impl Target<'_> {
     /// ℓ at each point of the full space, and the model's extra outputs there: ∇ℓ, the residuals,
-    /// or else ℓ again. They are NaN where the density is zero.
-    fn outputs(&mut self, us: &[f64]) -> Result<Vec<f64>> {
+    /// or else ℓ again. The outputs are NaN where the density is zero.
+    pub fn outputs(&mut self, us: &[f64]) -> Result<(Vec<f64>, Vec<f64>)> {
         let found = self.evaluate_with(us, self.extra())?;
         let mut outputs =
             if found.extras.is_empty() { found.log_likelihoods.clone() } else { found.extras };
@@ -44,56 +37,17 @@ impl Target<'_> {
             self.base.first_guess.pull_back_gradients(us, &found.xs, &mut outputs)?;
         }
         let width = outputs.len() / found.log_likelihoods.len();
-        for (outputs, value) in outputs.chunks_exact_mut(width).zip(found.log_likelihoods) {
-            if value == f64::NEG_INFINITY {
+        for (outputs, value) in outputs.chunks_exact_mut(width).zip(&found.log_likelihoods) {
+            if *value == f64::NEG_INFINITY {
                 outputs.fill(f64::NAN);
             }
         }
-        Ok(outputs)
+        Ok((found.log_likelihoods, outputs))
     }
 
-    /// The directions that the likelihood depends on, and whether they are all of them.
-    ///
-    /// They span its gradients at draws from the prior (Constantine, Dow and Wang 2014, "Active
-    /// subspace methods in theory and practice"). A forward model gives one for each output.
-    pub fn informed_subspace(&mut self, stream: &mut Stream) -> Result<(Subspace, bool)> {
-        let dim = self.base.dim();
-        let mut subspace = Subspace { full_dim: dim, rows: Vec::new() };
-        let (mut point, mut confirmations) = (vec![0.0; dim], 0);
-        for _ in 0..MOST_DIRECTIONS + 4 * CONFIRMATIONS {
-            fill_normal(stream, &mut point);
-            let gradients = match self.extra() {
-                Extra::Gradient => {
-                    MatRef::from_row_major_slice(&self.outputs(&point)?, 1, dim).to_owned()
-                }
-                _ => jacobian(&self.outputs(&stencils(&point, dim))?, dim),
-            };
-            let scale = gradients.norm_l2();
-            if !scale.is_normal() {
-                continue;
-            }
-            confirmations += 1;
-            for gradient in gradients.row_iter() {
-                let mut rest: Vec<f64> = gradient.iter().map(|entry| entry / scale).collect();
-                // Twice, since one pass of Gram-Schmidt loses orthogonality.
-                for _ in 0..if subspace.rows.is_empty() { 0 } else { 2 } {
-                    let inside = subspace.project(&rest);
-                    subspace.add(&mut rest, -1.0, &inside);
-                }
-                let length = sum_over([&rest], |[entry]| entry * entry).sqrt();
-                if length > OUTSIDE {
-                    if subspace.dim() == MOST_DIRECTIONS {
-                        return Ok((subspace, false));
-                    }
-                    subspace.rows.extend(rest.iter().map(|entry| entry / length));
-                    confirmations = 0;
-                }
-            }
-            if confirmations == CONFIRMATIONS {
-                return Ok((subspace, true));
-            }
-        }
-        Ok((subspace, false))
+    /// The derivative of each of those outputs (row) at one point of the full space.
+    pub fn differenced_jacobian(&mut self, u: &[f64]) -> Result<Mat<f64>> {
+        Ok(jacobian(&self.outputs(&stencils(u, u.len()))?.1, u.len()))
     }
 }
 
@@ -106,7 +60,7 @@ impl Landscape for Target<'_> {
     fn shapes(&mut self, points: &[f64]) -> Result<Vec<Option<Shape>>> {
         let dim = self.dim();
         let us = self.lift(&stencils(points, dim), false);
-        let (mut outputs, is_gradient) = (self.outputs(&us)?, self.extra() == Extra::Gradient);
+        let (mut outputs, is_gradient) = (self.outputs(&us)?.1, self.extra() == Extra::Gradient);
         if let Some(subspace) = self.subspace.as_ref().filter(|_| is_gradient) {
             outputs = subspace.project(&outputs);
         }

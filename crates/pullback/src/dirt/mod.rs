@@ -3,6 +3,7 @@
 mod bridge;
 mod builder;
 mod derivatives;
+mod directions;
 mod distil;
 mod first_guess;
 mod layer_fit;

@@ -37,6 +37,8 @@ pub struct Target<'a> {
     /// If given, a point is its coordinates within this, and the rest is drawn from `complement`.
     pub subspace: Option<Arc<Subspace>>,
     complement: Stream,
+    /// Where the rest is held when it is not drawn. Empty stands for zero.
+    pub anchor: Vec<f64>,
     evaluator: Evaluator<'a>,
     covers: Covers,
     pub monitor: &'a dyn Monitor,
@@ -64,7 +66,18 @@ impl<'a> Target<'a> {
         let base = Composition::new(first_guess, Vec::new());
         let (subspace, complement) = (None, stream(0, Purpose::Construction, 0));
         let (budget, deadline, reached) = (u64::MAX, None, None);
-        Self { base, subspace, complement, evaluator, covers, monitor, budget, deadline, reached }
+        Self {
+            base,
+            subspace,
+            complement,
+            anchor: Vec::new(),
+            evaluator,
+            covers,
+            monitor,
+            budget,
+            deadline,
+            reached,
+        }
     }
 
     pub fn dim(&self) -> usize {
@@ -75,12 +88,14 @@ impl<'a> Target<'a> {
         (self.subspace, self.complement) = (Some(Arc::new(subspace)), complement);
     }
 
-    /// The points in the full space. Outside the subspace they are random, or else zero.
+    /// The points in the full space. Outside the subspace they are random, or else at the anchor.
     pub fn lift(&mut self, points: &[f64], at_random: bool) -> Vec<f64> {
         let Some(subspace) = &self.subspace else { return points.to_vec() };
         let mut us = vec![0.0; points.len() / subspace.dim() * subspace.full_dim];
         if at_random {
             fill_normal(&mut self.complement, &mut us);
+        } else {
+            us.iter_mut().zip(self.anchor.iter().cycle()).for_each(|(u, held)| *u = *held);
         }
         subspace.replace(&mut us, points);
         us

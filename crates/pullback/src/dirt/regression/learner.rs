@@ -4,6 +4,7 @@ use super::mending::{NEGLIGIBLE, mend, prune, refit_safely, softened};
 use super::tempering::temper;
 use super::{Aim, Archive, Blend, Component, Order};
 use crate::approximate::{LARGEST_DIM, Mode, ModeSearch, blob};
+use crate::dirt::directions::Directions;
 use crate::dirt::pool::{Samples, Shares};
 use crate::dirt::target::{Extra, Target};
 use crate::map::Subspace;
@@ -86,8 +87,11 @@ impl Learner {
 
     /// Confines the fit to the informed directions, if they are few or a Hessian is out of reach. The
     /// other directions are then drawn from `complement`.
+    ///
+    /// Points `known` to be in the target's bulk ask for no more than its dominant directions.
     pub fn reduce(
         &mut self,
+        known: Option<&[f64]>,
         target: &mut Target,
         stream: &mut Stream,
         complement: Stream,
@@ -96,10 +100,20 @@ impl Learner {
         if dim <= MANY_VARIABLES {
             return Ok(());
         }
-        let (subspace, is_complete) = target.informed_subspace(stream)?;
+        let directions = Directions::find(target, stream)?;
         let hessian = dim * if target.extra() == Extra::Nothing { dim } else { 1 };
         let is_affordable = dim <= LARGEST_DIM && 2 * hessian as u64 <= target.budget;
-        if subspace.dim() > 0 && (is_complete || !is_affordable) {
+        let subspace = match known {
+            _ if directions.is_complete => directions.subspace,
+            Some(known) => {
+                // At zero, the many weak directions would lose the effect that they have together.
+                target.anchor = known[..dim].to_vec();
+                directions.dominant(target, known)?
+            }
+            None if is_affordable => return Ok(()),
+            None => directions.subspace,
+        };
+        if subspace.dim() > 0 {
             *self = self.within(&subspace)?;
             target.reduce_to(subspace, complement);
         }

@@ -60,7 +60,10 @@ impl<'e, 'a> Integral<'e, 'a> {
         let (target, random) = (&mut self.target, &mut self.stream);
         let count = FIRST_DRAWS.min(target.affordable()) as usize;
         let mut learner = Learner::new(target.dim(), &first_samples(target, count, random)?)?;
-        let outcome = (learner.reduce(target, random, stream(self.seed, Purpose::Construction, 1)))
+        // An event is one constraint, whereas data may inform each of many directions.
+        let bulk = Some(known).filter(|_| !known.is_empty() && !self.model.event.has_likelihood());
+        let complement = stream(self.seed, Purpose::Construction, 1);
+        let outcome = (learner.reduce(bulk, target, random, complement))
             .and_then(|()| learner.find_modes(1.0, target, random))
             .and_then(|()| learner.reach(known, target))
             .and_then(|()| learner.improve(wanted, target, random));

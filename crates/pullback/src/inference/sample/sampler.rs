@@ -99,7 +99,7 @@ impl<'a> Sampler<'a> {
     fn draw_independently(&mut self, session: Option<&Session>) -> Result<Option<StoppedBy>> {
         self.build(|this| {
             let complement = stream(this.seed, Purpose::Construction, 1);
-            this.learner.reduce(&mut this.target, &mut this.stream, complement)?;
+            this.learner.reduce(None, &mut this.target, &mut this.stream, complement)?;
             this.learner.find_modes(1.0, &mut this.target, &mut this.stream)
         })?;
         let mut restarts = 0;
