@@ -65,5 +65,5 @@ def test_sobol_draws_put_one_point_in_each_slice_of_equal_mass():
     prior = pb.Prior([pb.Uniform(0, 1), pb.Exponential(1), pb.Normal(0, 1)])
     xs = prior.sobol(256, seed=1)
     levels = np.column_stack([xs[:, 0], -np.expm1(-xs[:, 1]), norm.cdf(xs[:, 2])])
-    assert np.all(np.sort(np.floor(256 * levels), axis=0).T == np.arange(256))
+    assert np.all(np.arange(256) == np.sort(np.floor(256 * levels), axis=0).T)
     assert not np.array_equal(xs, prior.sobol(256, seed=2))

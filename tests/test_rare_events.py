@@ -44,7 +44,18 @@ def test_a_sum_of_normals(dim, z):
         (along, -0.5, 4, norm.sf(-0.5)),
         (along, -50, 4, 1.0),
     ],
-    ids="two-sided branches steep saturating count yes-or-no blow-up ring likely sure".split(),
+    ids=[
+        "two-sided",
+        "branches",
+        "steep",
+        "saturating",
+        "count",
+        "yes-or-no",
+        "blow-up",
+        "ring",
+        "likely",
+        "sure",
+    ],
 )
 def test_other_shapes_of_event_and_response(response, threshold, dim, probability):
     assert_right(estimate(response, threshold, dim), probability)
@@ -115,8 +126,9 @@ def test_an_exception_names_its_point_or_is_rejected():
     with pytest.raises(ArithmeticError) as caught:
         estimate(response, 4, 2, vectorized=False)
     assert eval(caught.value.__notes__[0].split("the point ")[1][:-1])[1] > 2.5
-    with pytest.warns(pb.PullbackWarning, match="the response gave NaN or failed"):
+    with pytest.warns(pb.PullbackWarning):
         result = estimate(response, 4, 2, vectorized=False, on_error="reject")
+    assert result.warnings[0].startswith("the response gave NaN or failed")
     assert abs(result.probability - norm.sf(4) * norm.cdf(2.5)) < Z * result.standard_error
 
 

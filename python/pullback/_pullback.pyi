@@ -868,6 +868,8 @@ def rare_event(
     on_error: Literal["raise", "reject"] = "raise",
     seed: SupportsIndex | None = None,
     threads: SupportsIndex | None = None,
+    workers: _Workers = None,
+    executor: _Executor = None,
     verbose: bool = True,
 ) -> RareEventResult: ...
 def run_monte_carlo(

@@ -9,7 +9,8 @@ use crate::estimator::PySampleEstimator;
 use crate::map::PyMap;
 use crate::model::PyModel;
 use crate::outcome::{self, Outcome, reduce_with_map, restore, restore_map};
-use crate::sample::{PyMixtureMap, likelihood};
+use crate::sample::PyMixtureMap;
+use crate::workers::Pool;
 
 /// The probability that `response` exceeds `threshold`, however small, with its standard error.
 ///
@@ -27,11 +28,11 @@ use crate::sample::{PyMixtureMap, likelihood};
         response, threshold, prior, *, log_likelihood = None,
         relative_error = RareEventOptions::default().relative_error, gradient = None,
         vectorized = false, max_evaluations = None, on_error = OnError::Raise, seed = None,
-        threads = None, verbose = true
+        threads = None, workers = None, executor = None, verbose = true
     ),
     text_signature = "(response, threshold, prior, *, log_likelihood=None, relative_error=0.02, \
         gradient=None, vectorized=False, max_evaluations=None, on_error='raise', seed=None, \
-        threads=None, verbose=True)"
+        threads=None, workers=None, executor=None, verbose=True)"
 )]
 #[expect(clippy::too_many_arguments, reason = "they are Python's keyword arguments")]
 pub fn rare_event<'py>(
@@ -46,17 +47,23 @@ pub fn rare_event<'py>(
     #[pyo3(from_py_with = arguments::on_error)] on_error: OnError,
     #[pyo3(from_py_with = arguments::seed)] seed: Option<u64>,
     #[pyo3(from_py_with = arguments::threads)] threads: Option<usize>,
+    workers: Option<&Bound<'py, PyAny>>,
+    executor: Option<&Bound<'py, PyAny>>,
     #[pyo3(from_py_with = Bound::is_truthy)] verbose: bool,
 ) -> PyResult<Bound<'py, PyAny>> {
     let response = PyModel::new("response", response, vectorized)?.with_gradient(gradient)?;
-    let log_likelihood =
-        log_likelihood.map(|model| likelihood(model, None, vectorized)).transpose()?;
+    let log_likelihood = log_likelihood
+        .map(|model| PyModel::new("log_likelihood", model, vectorized))
+        .transpose()?;
     let (threshold, map) = (real("threshold", threshold)?, PyMap::from_argument("prior", prior)?);
     let max_evaluations = optional("max_evaluations", max_evaluations, count)?.map(|n| n as u64);
     let options = RareEventOptions { relative_error, max_evaluations, on_error, seed };
+    let pool = Pool::start(workers, executor, on_error)?;
+    let response = pool.model(response)?;
+    let log_likelihood = log_likelihood.map(|model| pool.model(model)).transpose()?;
     outcome::run(prior.py(), threads, verbose, RareEventResult::warnings, |monitor| {
         let log_likelihood: Option<&dyn Model> = log_likelihood.as_deref();
-        pullback::rare_event(&response, threshold, map, log_likelihood, &options, monitor)
+        pullback::rare_event(&*response, threshold, map, log_likelihood, &options, monitor)
     })
 }
 

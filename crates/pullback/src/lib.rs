@@ -23,9 +23,9 @@ pub use dirt::{Dirt, DirtOptions};
 pub use estimate::{SampleEstimator, Summary};
 pub use inference::{
     ImportanceOptions, ImportanceResult, MonteCarloOptions, MonteCarloResult, PcnOptions, Points,
-    SampleOptions, SampleResult, run_importance_sampling, run_importance_sampling_stored,
-    run_irt_pcn, run_irt_pcn_stored, run_monte_carlo, run_monte_carlo_stored, sample,
-    sample_stored, RareEventOptions, RareEventResult, rare_event, run_independence_sampler,
+    RareEventOptions, RareEventResult, SampleOptions, SampleResult, rare_event, rare_event_stored,
+    run_importance_sampling, run_importance_sampling_stored, run_independence_sampler, run_irt_pcn,
+    run_irt_pcn_stored, run_monte_carlo, run_monte_carlo_stored, sample, sample_stored,
 };
 pub use map::{Map, Subset};
 pub use mcmc::{MCMCResult, Stopped};

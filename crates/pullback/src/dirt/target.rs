@@ -88,6 +88,11 @@ impl<'a> Target<'a> {
         (self.subspace, self.complement) = (Some(Arc::new(subspace)), complement);
     }
 
+    /// The coordinates within the subspace, for points of the full space.
+    pub fn project(&self, us: &[f64]) -> Vec<f64> {
+        self.subspace.as_ref().map_or_else(|| us.to_vec(), |subspace| subspace.project(us))
+    }
+
     /// The points in the full space. Outside the subspace they are random, or else at the anchor.
     pub fn lift(&mut self, points: &[f64], at_random: bool) -> Vec<f64> {
         let Some(subspace) = &self.subspace else { return points.to_vec() };

@@ -166,7 +166,7 @@ impl Learner {
 
     /// Climbs from those of the points `known`, of the full space, that the fit leaves out.
     pub fn reach(&mut self, known: &[f64], target: &mut Target) -> Result<()> {
-        let known = target.subspace.as_ref().map_or(known.to_vec(), |within| within.project(known));
+        let known = target.project(known);
         for _ in 0..FURTHER_SEARCHES {
             let mut points = Vec::new();
             for point in known.chunks_exact(self.fit.dim) {
@@ -183,6 +183,18 @@ impl Learner {
             if !has_found {
                 break;
             }
+        }
+        Ok(())
+    }
+
+    /// If a cap has left the fit empty, moves the prior to the mean of the points `known`.
+    pub fn fall_back_on(&mut self, known: &[f64], target: &Target) -> Result<()> {
+        let (known, dim) = (target.project(known), self.fit.dim);
+        if self.fit.components.is_empty() && !known.is_empty() {
+            let sum = |j| known[j..].iter().step_by(dim).sum::<f64>();
+            let centre = (0..dim).map(|j| sum(j) / (known.len() / dim) as f64).collect();
+            let mode = Mode { centre, ..Mode::standard(dim) };
+            self.fit.components.push(Component::gaussian(&mode, Order::Given)?);
         }
         Ok(())
     }

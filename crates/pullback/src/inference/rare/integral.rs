@@ -67,6 +67,7 @@ impl<'e, 'a> Integral<'e, 'a> {
             .and_then(|()| learner.find_modes(1.0, target, random))
             .and_then(|()| learner.reach(known, target))
             .and_then(|()| learner.improve(wanted, target, random));
+        learner.fall_back_on(known, target)?;
         self.freeze(learner, outcome)
     }
 

@@ -15,6 +15,7 @@ use crate::map::Map;
 use crate::mcmc::Stopped;
 use crate::model::{Model, OnError};
 use crate::run::{Error, Monitor, Result};
+use crate::store::{Settings, Store};
 
 /// With fewer, not even a likely event can be looked for.
 const FEWEST_EVALUATIONS: u64 = 4000;
@@ -99,4 +100,26 @@ pub fn rare_event(
     options.check(threshold, prior.dim())?;
     let event = event::Event::new(response, threshold, prior, log_likelihood, options);
     run::run(&event, options, monitor)
+}
+
+/// Like [`rare_event`], under a store, from which the same call resumes.
+pub fn rare_event_stored(
+    store: &Store,
+    response: &dyn Model,
+    threshold: f64,
+    prior: Arc<dyn Map>,
+    log_likelihood: Option<&dyn Model>,
+    options: &RareEventOptions,
+    monitor: &dyn Monitor,
+) -> Result<RareEventResult, Stopped<RareEventResult>> {
+    options.check(threshold, prior.dim())?;
+    let settings = Settings::new("rare_event").with("threshold", threshold).with_fields(options);
+    let settings = settings.with("log_likelihood", log_likelihood.is_some());
+    let session = store.open(settings.with_map("prior", &*prior)?, options.seed, monitor)?;
+    let journaled = |name, model| session.model(name, model, options.on_error);
+    let response = journaled("response", response)?;
+    let likelihood = log_likelihood.map(|model| journaled("log_likelihood", model)).transpose()?;
+    let likelihood = likelihood.as_ref().map(|model| model as &dyn Model);
+    let options = RareEventOptions { seed: Some(session.seed()), ..*options };
+    session.run(|| rare_event(&response, threshold, prior, likelihood, &options, &session))
 }

@@ -1,5 +1,6 @@
 //! The probability of an event, with the draws that fell in it.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -9,9 +10,13 @@ use super::event::Event;
 use super::integral::Integral;
 use super::levels::Levels;
 use crate::dirt::MixtureMap;
-use crate::estimate::{Draws, Samples, tail_doubt};
+use crate::estimate::{Draws, SampleEstimator, Samples, tail_doubt};
 use crate::math::sums::log_add;
 use crate::run::{Error, Result};
+use crate::saved::SavedMap;
+use crate::store::{Contents, Storable, StoredRun};
+
+const KIND: &str = "RareEventResult";
 
 /// The most of the search's points in the event that may lie out of the map's reach.
 const MOST_UNSEEN: f64 = 0.1;
@@ -72,7 +77,7 @@ impl RareEventResult {
         let failed = (log_failed - weights.log_evidence).exp() / part.len() as f64;
         if failed > relative_error {
             doubts.push(format!(
-                "the response failed on a set of about {failed:.2} times the event's probability, which was counted as outside the event: return inf there if it belongs inside"
+                "the response failed on a set that its draws put at {failed:.2} times the event's probability, which was counted as outside the event: return inf there if it belongs inside"
             ));
         }
 
@@ -136,6 +141,28 @@ impl RareEventResult {
     /// Failed evaluations, then each reason why the run has not converged.
     pub fn warnings(&self) -> Vec<String> {
         [&self.failures[..], &self.doubts].concat()
+    }
+}
+
+impl Storable for RareEventResult {
+    fn contents(&self) -> Result<Contents<'_>> {
+        let log_weights = self.samples.weights().into_iter().flatten().map(|weight| weight.ln());
+        let statistics = Draws::from_run(log_weights.collect(), 1, 1, Some(&["log_weight".into()]));
+        let contents = Contents::new(self.evaluations, self.warnings())
+            .with_table("weighted_draws", Cow::Borrowed(self.samples.draws()))
+            .with_table("sample_stats", Cow::Owned(statistics))
+            .with_verdict(Some(self.samples.summary()), self.converged())
+            .with_value(KIND, self)?;
+        match &self.map {
+            Some(map) => contents.with_map(map),
+            None => Ok(contents),
+        }
+    }
+
+    /// Without its map the run is replayed, which makes the map again.
+    fn restore(run: &StoredRun) -> Result<Option<Self>> {
+        let Some(SavedMap::Mixture(map)) = run.map()? else { return Ok(None) };
+        Ok(run.value(KIND)?.map(|result| Self { map: Some(map), ..result }))
     }
 }
 
