@@ -1,6 +1,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from os import PathLike
+from pathlib import Path
 from typing import Any, Literal, Protocol, Self, SupportsIndex, TypeAlias, final
 
 import numpy as np
@@ -11,6 +12,7 @@ from ._workers.settings import Workers
 
 _Array: TypeAlias = NDArray[np.float64]
 _Function: TypeAlias = Callable[[_Array], ArrayLike]
+_Path: TypeAlias = str | PathLike[str]
 _Subset: TypeAlias = Literal["first", "last"]
 _Workers: TypeAlias = SupportsIndex | Workers | None
 _Executor: TypeAlias = Executor | _DaskClient | None
@@ -62,6 +64,7 @@ class Map:
         threads: SupportsIndex | None = None,
         workers: _Workers = None,
         executor: _Executor = None,
+        store: _Path | None = None,
     ) -> tuple[_Array, _Array]: ...
     def random(
         self,
@@ -205,6 +208,7 @@ class LowRankLaplace(Map):
         vectorized: bool = False,
         workers: _Workers = None,
         executor: _Executor = None,
+        store: _Path | None = None,
     ) -> Self: ...
     @property
     def mode(self) -> _Array: ...
@@ -290,6 +294,7 @@ class DIRT(Map):
         threads: SupportsIndex | None = None,
         workers: _Workers = None,
         executor: _Executor = None,
+        store: _Path | None = None,
         verbose: bool = True,
     ) -> Self: ...
     @property
@@ -638,6 +643,7 @@ class MultiChainMCMC:
         threads: SupportsIndex | None = None,
         workers: _Workers = None,
         executor: _Executor = None,
+        store: _Path | None = None,
         verbose: bool = True,
     ) -> Self: ...
     def run(self, x0: ArrayLike | None = None) -> MCMCResult: ...
@@ -649,6 +655,15 @@ class MultiChainMCMC:
         max_evaluations: SupportsIndex | None = None,
         max_seconds: float | None = None,
     ) -> MCMCResult: ...
+    def stream(self, x0: ArrayLike | None = None) -> StoredRun: ...
+    def extend_stream(
+        self,
+        num_samples: SupportsIndex,
+        *,
+        ess: SupportsIndex | None = None,
+        max_evaluations: SupportsIndex | None = None,
+        max_seconds: float | None = None,
+    ) -> StoredRun: ...
 
 @final
 class SingleChainMCMC(MultiChainMCMC):
@@ -670,8 +685,56 @@ class SingleChainMCMC(MultiChainMCMC):
         threads: SupportsIndex | None = None,
         workers: _Workers = None,
         executor: _Executor = None,
+        store: _Path | None = None,
         verbose: bool = True,
     ) -> Self: ...
+
+# Stores
+
+@final
+class Store:
+    def __new__(
+        cls,
+        path: _Path,
+        *,
+        checkpoint_seconds: float | None = None,
+        max_seconds: float | None = None,
+        tolerance: float | None = None,
+    ) -> Self: ...
+    @property
+    def path(self) -> Path: ...
+    def __fspath__(self) -> str: ...
+
+@final
+class StoredRun:
+    @property
+    def path(self) -> Path: ...
+    @property
+    def status(self) -> Literal["running", "stopped", "finished"]: ...
+    @property
+    def method(self) -> str: ...
+    @property
+    def settings(self) -> dict[str, str]: ...
+    @property
+    def seed(self) -> int: ...
+    @property
+    def evaluations(self) -> int: ...
+    @property
+    def names(self) -> list[str]: ...
+    @property
+    def shape(self) -> tuple[int, int, int]: ...
+    @property
+    def converged(self) -> bool: ...
+    @property
+    def warnings(self) -> list[str]: ...
+    @property
+    def map(self) -> Map | None: ...
+    def summary(self) -> Summary: ...
+    def column(self, coordinate: _Coordinate) -> _Array: ...
+    def result(self) -> Any: ...
+    def __getattr__(self, name: str, /) -> Any: ...
+
+def load(path: _Path) -> StoredRun: ...
 
 # Estimates and diagnostics
 
@@ -884,6 +947,7 @@ def run_monte_carlo(
     threads: SupportsIndex | None = None,
     workers: _Workers = None,
     executor: _Executor = None,
+    store: _Path | None = None,
     verbose: bool = True,
 ) -> MonteCarloResult: ...
 def sample(
@@ -900,6 +964,7 @@ def sample(
     threads: SupportsIndex | None = None,
     workers: _Workers = None,
     executor: _Executor = None,
+    store: _Path | None = None,
     verbose: bool = True,
 ) -> MCMCResult: ...
 def run_irt_pcn(
@@ -917,6 +982,7 @@ def run_irt_pcn(
     threads: SupportsIndex | None = None,
     workers: _Workers = None,
     executor: _Executor = None,
+    store: _Path | None = None,
 ) -> MCMCResult: ...
 def run_importance_sampling(
     potential: _Function,
@@ -930,6 +996,7 @@ def run_importance_sampling(
     threads: SupportsIndex | None = None,
     workers: _Workers = None,
     executor: _Executor = None,
+    store: _Path | None = None,
     verbose: bool = True,
 ) -> ImportanceResult: ...
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use pullback::dirt::{Dirt, DirtOptions, Ratio};
-use pullback::{Map, OnError};
+use pullback::{Map, OnError, Store};
 use pyo3::prelude::*;
 
 use crate::arguments::{self, choice, count, flag, optional, real};
@@ -11,6 +11,7 @@ use crate::build_report::PyBuildReport;
 use crate::error::warn;
 use crate::map::PyMap;
 use crate::model::PyModel;
+use crate::store::{self, Termination};
 use crate::workers::Pool;
 use crate::{array, basis, job};
 
@@ -45,6 +46,7 @@ const RATIOS: [(&str, Ratio); 2] = [("exact", Ratio::Exact), ("approximate", Rat
 ///
 /// `workers` is a number of processes to evaluate the model in, and `executor` any
 /// `concurrent.futures.Executor` to do so on. See `Workers`.
+/// `store` is a directory that keeps the run, so that the same call resumes it. See `Store`.
 #[pyclass(name = "DIRT", module = "pullback", extends = PyMap, frozen)]
 pub struct PyDirt {
     dirt: Arc<Dirt>,
@@ -71,13 +73,14 @@ impl PyDirt {
             ratio = None, tolerance = None, defensive = None, max_sweeps = None, max_layers = None,
             max_evaluations = None, mode_search = None, regression = None, rotate = None,
             on_error = OnError::Raise,
-            seed = None, threads = None, workers = None, executor = None, verbose = true
+            seed = None, threads = None, workers = None, executor = None, store = None,
+            verbose = true
         ),
         text_signature = "(potential, prior, *, basis=None, rank=None, max_rank=None, betas=None, \
             ratio=None, tolerance=None, defensive=None, max_sweeps=None, max_layers=None, \
             max_evaluations=None, mode_search=None, regression=None, rotate=None, \
             on_error='raise', \
-            seed=None, threads=None, workers=None, executor=None, verbose=True)"
+            seed=None, threads=None, workers=None, executor=None, store=None, verbose=True)"
     )]
     #[expect(clippy::too_many_arguments, reason = "they are Python's keyword arguments")]
     fn new(
@@ -101,6 +104,7 @@ impl PyDirt {
         #[pyo3(from_py_with = arguments::threads)] threads: Option<usize>,
         workers: Option<&Bound<'_, PyAny>>,
         executor: Option<&Bound<'_, PyAny>>,
+        #[pyo3(from_py_with = store::argument)] store: Option<Store>,
         #[pyo3(from_py_with = Bound::is_truthy)] verbose: bool,
     ) -> PyResult<PyClassInitializer<Self>> {
         let py = potential.py();
@@ -125,8 +129,10 @@ impl PyDirt {
             seed,
         };
         let potential = Pool::start(workers, executor, on_error)?.model(potential)?;
-        let dirt = job::run(py, threads, verbose, |monitor| {
-            Dirt::build(&*potential, prior, &options, monitor)
+        let _termination = Termination::watch(py, &store)?;
+        let dirt = job::run(py, threads, verbose, |monitor| match &store {
+            Some(store) => Dirt::build_stored(store, &*potential, prior, &options, monitor),
+            None => Dirt::build(&*potential, prior, &options, monitor),
         })?;
         Self::built(py, dirt)
     }

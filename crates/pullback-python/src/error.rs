@@ -1,8 +1,10 @@
 //! The library's errors and warnings as Python's.
 
 use pullback::Error;
+use pullback::store::OutOfTime;
 use pyo3::exceptions::{
-    PyException, PyOSError, PyRuntimeError, PyTypeError, PyUserWarning, PyValueError,
+    PyException, PyOSError, PyRuntimeError, PyTimeoutError, PyTypeError, PyUserWarning,
+    PyValueError,
 };
 use pyo3::prelude::*;
 
@@ -23,6 +25,7 @@ pub fn to_python(error: Error) -> PyErr {
                 PyRuntimeError::new_err(Error::Model { source, point, batch }.to_string())
             }
         },
+        _ if OutOfTime::caused(&error) => PyTimeoutError::new_err(OutOfTime.to_string()),
         Error::Interrupted(source) => match source.downcast::<PyErr>() {
             Ok(exception) => *exception,
             Err(source) => PyRuntimeError::new_err(Error::Interrupted(source).to_string()),

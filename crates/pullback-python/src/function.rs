@@ -94,4 +94,8 @@ impl Quantity for PyFunction {
         })
         .map_err(stop_with)
     }
+
+    fn is_pointwise(&self) -> bool {
+        !self.vectorized
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use pullback::{ImportanceOptions, ImportanceResult, OnError};
+use pullback::{ImportanceOptions, ImportanceResult, OnError, Store};
 use pyo3::prelude::*;
 
 use crate::arguments::{self, count};
@@ -12,6 +12,7 @@ use crate::map::PyMap;
 use crate::model::PyModel;
 use crate::monte_carlo::{points, quasi};
 use crate::outcome::{self, Outcome, Reduced, reduce, restore};
+use crate::store::{self, Termination};
 use crate::workers::Pool;
 
 /// Weights `n` draws from a map by w = exp(-potential) / p, for the map's density p.
@@ -23,14 +24,15 @@ use crate::workers::Pool;
 ///
 /// `workers` is a number of processes to evaluate the model in, and `executor` any
 /// `concurrent.futures.Executor` to do so on. See `Workers`.
+/// `store` is a directory that keeps the run, so that the same call resumes it. See `Store`.
 #[pyfunction]
 #[pyo3(
     signature = (
         potential, dirt, n, *, quasi = false, replicates = None, on_error = OnError::Raise,
-        seed = None, threads = None, workers = None, executor = None, verbose = true
+        seed = None, threads = None, workers = None, executor = None, store = None, verbose = true
     ),
     text_signature = "(potential, dirt, n, *, quasi=False, replicates=None, on_error='raise', \
-        seed=None, threads=None, workers=None, executor=None, verbose=True)"
+        seed=None, threads=None, workers=None, executor=None, store=None, verbose=True)"
 )]
 #[expect(clippy::too_many_arguments, reason = "they are Python's keyword arguments")]
 pub fn run_importance_sampling<'py>(
@@ -44,14 +46,24 @@ pub fn run_importance_sampling<'py>(
     #[pyo3(from_py_with = arguments::threads)] threads: Option<usize>,
     workers: Option<&Bound<'py, PyAny>>,
     executor: Option<&Bound<'py, PyAny>>,
+    #[pyo3(from_py_with = store::argument)] store: Option<Store>,
     #[pyo3(from_py_with = Bound::is_truthy)] verbose: bool,
 ) -> PyResult<Bound<'py, PyAny>> {
     let (potential, map) = (PyModel::potential(potential)?, PyMap::from_argument("dirt", dirt)?);
     let (n, options) =
         (count("n", n)?, ImportanceOptions { points: points(quasi, replicates)?, seed, on_error });
     let potential = Pool::start(workers, executor, on_error)?.model(potential)?;
-    outcome::run(dirt.py(), threads, verbose, ImportanceResult::warnings, |monitor| {
-        pullback::run_importance_sampling(&*potential, &*map, n, &options, monitor)
+    let _termination = Termination::watch(dirt.py(), &store)?;
+    outcome::run(dirt.py(), threads, verbose, ImportanceResult::warnings, |monitor| match &store {
+        Some(store) => pullback::run_importance_sampling_stored(
+            store,
+            &*potential,
+            &*map,
+            n,
+            &options,
+            monitor,
+        ),
+        None => pullback::run_importance_sampling(&*potential, &*map, n, &options, monitor),
     })
 }
 

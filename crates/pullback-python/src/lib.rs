@@ -35,6 +35,7 @@ mod rare;
 mod sample;
 mod saved;
 mod scipy;
+mod store;
 mod summary;
 mod workers;
 
@@ -73,6 +74,7 @@ fn _pullback(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<debias::PyDivergences>()?;
     law::add_classes(module)?;
     mcmc::add_classes(module)?;
+    store::add_classes(module)?;
     workers::add_classes(module)?;
     module.add_class::<prior::PyPrior>()?;
     module.add_class::<prior::PyGaussian>()?;

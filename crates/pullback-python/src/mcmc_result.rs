@@ -85,7 +85,8 @@ impl PyMCMCResult {
         self.result.report().ladder.clone().map(PyLadder)
     }
 
-    /// The name of the argument that ended the run, or "error".
+    /// The name of the argument that ended the run, "error", or "unfinished" if it was loaded
+    /// from a store whose run goes on or was killed.
     #[getter]
     fn stopped_by(&self) -> &'static str {
         self.result.stopped_by().name()

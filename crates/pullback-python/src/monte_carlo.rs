@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use pullback::{MonteCarloOptions, MonteCarloResult, OnError, Points, SampleEstimator};
+use pullback::{MonteCarloOptions, MonteCarloResult, OnError, Points, SampleEstimator, Store};
 use pyo3::prelude::*;
 
 use crate::arguments::{self, count, flag, optional};
@@ -12,6 +12,7 @@ use crate::estimator::{PySampleEstimator, vectorized, view};
 use crate::function::PyFunction;
 use crate::map::PyMap;
 use crate::outcome::{self, Outcome, Reduced, reduce, restore};
+use crate::store::{self, Termination};
 use crate::workers::Pool;
 
 /// Evaluates `qoi` at `n` draws from `prior`, which is any Map, and estimates its distribution.
@@ -27,10 +28,11 @@ use crate::workers::Pool;
 ///
 /// `workers` is a number of processes to evaluate the model in, and `executor` any
 /// `concurrent.futures.Executor` to do so on. See `Workers`.
+/// `store` is a directory that keeps the run, so that the same call resumes it. See `Store`.
 #[pyfunction]
 #[pyo3(signature = (
     qoi, prior, n, *, quasi = false, replicates = None, vectorized = false, seed = None,
-    threads = None, workers = None, executor = None, verbose = true
+    threads = None, workers = None, executor = None, store = None, verbose = true
 ))]
 #[expect(clippy::too_many_arguments, reason = "they are Python's keyword arguments")]
 pub fn run_monte_carlo<'py>(
@@ -44,6 +46,7 @@ pub fn run_monte_carlo<'py>(
     #[pyo3(from_py_with = arguments::threads)] threads: Option<usize>,
     workers: Option<&Bound<'py, PyAny>>,
     executor: Option<&Bound<'py, PyAny>>,
+    #[pyo3(from_py_with = store::argument)] store: Option<Store>,
     #[pyo3(from_py_with = Bound::is_truthy)] verbose: bool,
 ) -> PyResult<Bound<'py, PyAny>> {
     let map = PyMap::from_argument("prior", prior)?;
@@ -51,8 +54,10 @@ pub fn run_monte_carlo<'py>(
     let (n, options) =
         (count("n", n)?, MonteCarloOptions { points: points(quasi, replicates)?, seed });
     let qoi = Pool::start(workers, executor, OnError::Raise)?.quantity(qoi)?;
-    outcome::run(prior.py(), threads, verbose, MonteCarloResult::warnings, |monitor| {
-        pullback::run_monte_carlo(&*qoi, &*map, n, &options, monitor)
+    let _termination = Termination::watch(prior.py(), &store)?;
+    outcome::run(prior.py(), threads, verbose, MonteCarloResult::warnings, |monitor| match &store {
+        Some(store) => pullback::run_monte_carlo_stored(store, &*qoi, &*map, n, &options, monitor),
+        None => pullback::run_monte_carlo(&*qoi, &*map, n, &options, monitor),
     })
 }
 

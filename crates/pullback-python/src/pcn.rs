@@ -1,6 +1,6 @@
 //! `pullback.run_irt_pcn`.
 
-use pullback::{MCMCResult, OnError, PcnOptions, Subset};
+use pullback::{MCMCResult, OnError, PcnOptions, Store, Subset};
 use pyo3::prelude::*;
 
 use crate::arguments::{self, count, optional, real};
@@ -9,6 +9,7 @@ use crate::map::PyMap;
 use crate::mcmc_result::PyMCMCResult;
 use crate::model::PyModel;
 use crate::outcome;
+use crate::store::{self, Termination};
 use crate::workers::Pool;
 
 /// Takes `n` draws for each chain from exp(-potential), exactly, however rough the map is.
@@ -29,14 +30,17 @@ use crate::workers::Pool;
 ///
 /// `workers` is a number of processes to evaluate the model in, and `executor` any
 /// `concurrent.futures.Executor` to do so on. See `Workers`.
+/// `store` is a directory that keeps the run, so that the same call resumes it. See `Store`.
 #[pyfunction]
 #[pyo3(
     signature = (
         potential, dirt, n, dt = 2.0, r0 = None, subset = Subset::First, verbose = true, *,
-        chains = 1, on_error = OnError::Raise, seed = None, threads = None, workers = None, executor = None
+        chains = 1, on_error = OnError::Raise, seed = None, threads = None, workers = None,
+        executor = None, store = None
     ),
     text_signature = "(potential, dirt, n, dt=2.0, r0=None, subset='first', verbose=True, *, \
-        chains=1, on_error='raise', seed=None, threads=None, workers=None, executor=None)"
+        chains=1, on_error='raise', seed=None, threads=None, workers=None, executor=None, \
+        store=None)"
 )]
 #[expect(clippy::too_many_arguments, reason = "they are Python's keyword arguments")]
 pub fn run_irt_pcn<'py>(
@@ -53,14 +57,20 @@ pub fn run_irt_pcn<'py>(
     #[pyo3(from_py_with = arguments::threads)] threads: Option<usize>,
     workers: Option<&Bound<'py, PyAny>>,
     executor: Option<&Bound<'py, PyAny>>,
+    #[pyo3(from_py_with = store::argument)] store: Option<Store>,
 ) -> PyResult<Bound<'py, PyAny>> {
     let (potential, map) = (PyModel::potential(potential)?, PyMap::from_argument("dirt", dirt)?);
     let (n, r0) = (count("n", n)?, optional("r0", r0, rows)?);
     let options = PcnOptions { dt, r0, subset, seed, chains, on_error };
     let potential = Pool::start(workers, executor, on_error)?.model(potential)?;
-    let result = outcome::run(dirt.py(), threads, verbose, MCMCResult::warnings, |monitor| {
-        pullback::run_irt_pcn(&*potential, &*map, n, &options, monitor)
-    })?;
+    let _termination = Termination::watch(dirt.py(), &store)?;
+    let result =
+        outcome::run(dirt.py(), threads, verbose, MCMCResult::warnings, |monitor| match &store {
+            Some(store) => {
+                pullback::run_irt_pcn_stored(store, &*potential, &*map, n, &options, monitor)
+            }
+            None => pullback::run_irt_pcn(&*potential, &*map, n, &options, monitor),
+        })?;
     PyMCMCResult::set_map(&result, dirt)?;
     Ok(result)
 }

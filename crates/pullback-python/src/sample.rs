@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use pullback::dirt::MixtureMap;
-use pullback::{DirtOptions, OnError, SampleOptions, SampleResult};
+use pullback::{DirtOptions, OnError, SampleOptions, SampleResult, Store};
 use pyo3::prelude::*;
 
 use crate::arguments::{self, count, flag, optional, real, seconds};
@@ -13,6 +13,7 @@ use crate::map::PyMap;
 use crate::mcmc_result::PyMCMCResult;
 use crate::model::PyModel;
 use crate::outcome::{self, Outcome};
+use crate::store::{self, Termination};
 use crate::workers::Pool;
 use crate::{basis, job};
 
@@ -33,16 +34,18 @@ use crate::{basis, job};
 ///
 /// `workers` is a number of processes to evaluate the model in, and `executor` any
 /// `concurrent.futures.Executor` to do so on. See `Workers`.
+/// `store` is a directory that keeps the run, so that the same call resumes it. See `Store`.
+/// `max_seconds` then limits this call alone, and changes no draw.
 #[pyfunction]
 #[pyo3(
     signature = (
         log_likelihood, prior, *, ess = SampleOptions::default().ess, gradient = None,
         vectorized = false, max_evaluations = None, max_seconds = None, on_error = OnError::Raise,
-        seed = None, threads = None, workers = None, executor = None, verbose = true
+        seed = None, threads = None, workers = None, executor = None, store = None, verbose = true
     ),
     text_signature = "(log_likelihood, prior, *, ess=1000, gradient=None, vectorized=False, \
         max_evaluations=None, max_seconds=None, on_error='raise', seed=None, threads=None, \
-        workers=None, executor=None, verbose=True)"
+        workers=None, executor=None, store=None, verbose=True)"
 )]
 #[expect(clippy::too_many_arguments, reason = "they are Python's keyword arguments")]
 pub fn sample<'py>(
@@ -58,6 +61,7 @@ pub fn sample<'py>(
     #[pyo3(from_py_with = arguments::threads)] threads: Option<usize>,
     workers: Option<&Bound<'py, PyAny>>,
     executor: Option<&Bound<'py, PyAny>>,
+    #[pyo3(from_py_with = store::argument)] store: Option<Store>,
     #[pyo3(from_py_with = Bound::is_truthy)] verbose: bool,
 ) -> PyResult<Bound<'py, PyAny>> {
     let model =
@@ -73,8 +77,10 @@ pub fn sample<'py>(
     };
     let model = Pool::start(workers, executor, on_error)?.likelihood(model)?;
     let warnings = |result: &SampleResult| result.warnings();
-    outcome::run(prior.py(), threads, verbose, warnings, |monitor| {
-        pullback::sample(&*model, map, &options, monitor)
+    let _termination = Termination::watch(prior.py(), &store)?;
+    outcome::run(prior.py(), threads, verbose, warnings, |monitor| match &store {
+        Some(store) => pullback::sample_stored(store, &*model, map, &options, monitor),
+        None => pullback::sample(&*model, map, &options, monitor),
     })
 }
 

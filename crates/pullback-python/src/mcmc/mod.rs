@@ -7,6 +7,7 @@ mod problem;
 mod proposal;
 pub mod report;
 mod sampler;
+mod stored;
 
 use pyo3::prelude::*;
 

@@ -7,7 +7,7 @@ use pullback::mcmc::{
     ChainOptions, Kernel, KernelState, MultiChainMCMC, RunState, Snapshot, Start,
 };
 use pullback::model::Problem;
-use pullback::{MCMCResult, Monitor, OnError, Stopped};
+use pullback::{MCMCResult, Monitor, OnError, Stopped, Store, StoredRun};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 
@@ -19,6 +19,7 @@ use crate::error::{invalid, stop_with, to_python, wrong_type};
 use crate::mcmc_result::PyMCMCResult;
 use crate::outcome::{self, Outcome};
 use crate::pcn::rows;
+use crate::store;
 use crate::workers::Placement;
 
 /// Runs `kernel` on `problem` in several chains, whose candidates go to the model in one batch.
@@ -36,16 +37,20 @@ use crate::workers::Placement;
 ///
 /// `workers` is a number of processes to evaluate the model in, and `executor` any
 /// `concurrent.futures.Executor` to do so on. See `Workers`.
+/// `store` is a directory that keeps the run, so that the same call resumes it. See `Store`.
 #[pyclass(name = "MultiChainMCMC", module = "pullback", subclass, frozen)]
 pub struct PyMultiChainMCMC {
-    problem: Py<PyProblem>,
+    pub(super) problem: Py<PyProblem>,
     kernel: Kernel,
     chains: usize,
     options: ChainOptions,
     callback: Option<(usize, Py<PyAny>)>,
-    threads: Option<usize>,
-    placement: Placement,
-    verbose: bool,
+    pub(super) threads: Option<usize>,
+    pub(super) placement: Placement,
+    pub(super) store: Option<Store>,
+    pub(super) verbose: bool,
+    /// With a store, the last run that returned.
+    pub(super) last_stored: Mutex<Option<StoredRun>>,
     /// Where the last run ended, and what it returned.
     last: Mutex<Option<(RunState<KernelState>, Arc<MCMCResult>)>>,
 }
@@ -65,7 +70,8 @@ macro_rules! sampler_methods {
                     problem, kernel, num_samples, *, $($chains = $default,)? burn_in = None,
                     thin = 1, ess = None, max_evaluations = None, max_seconds = None,
                     callback = None, callback_every = None, on_error = OnError::Raise, seed = None,
-                    threads = None, workers = None, executor = None, verbose = true
+                    threads = None, workers = None, executor = None, store = None,
+                    verbose = true
                 ),
                 text_signature = $text
             )]
@@ -87,6 +93,7 @@ macro_rules! sampler_methods {
                 #[pyo3(from_py_with = arguments::threads)] threads: Option<usize>,
                 workers: Option<&Bound<'py, PyAny>>,
                 executor: Option<&Bound<'py, PyAny>>,
+                #[pyo3(from_py_with = store::argument)] store: Option<Store>,
                 #[pyo3(from_py_with = Bound::is_truthy)] verbose: bool,
             ) -> PyResult<PyClassInitializer<Self>> {
                 let limits = limits(num_samples, ess, max_evaluations, max_seconds)?;
@@ -99,7 +106,9 @@ macro_rules! sampler_methods {
                     callback: callback_argument(callback, callback_every)?,
                     threads,
                     placement: Placement::new(workers, executor)?,
+                    store,
                     verbose,
+                    last_stored: Mutex::new(None),
                     last: Mutex::new(None),
                 };
                 let problem = sampler.problem.get().problem().map_err(to_python)?;
@@ -118,7 +127,7 @@ sampler_methods!(
     (),
     "(problem, kernel, num_samples, *, burn_in=None, thin=1, ess=None, max_evaluations=None, \
     max_seconds=None, callback=None, callback_every=None, on_error='raise', seed=None, \
-    threads=None, workers=None, executor=None, verbose=True)",
+    threads=None, workers=None, executor=None, store=None, verbose=True)",
     |base: PyClassInitializer<PyMultiChainMCMC>| base.add_subclass(PySingleChainMCMC),
     {}
 );
@@ -128,7 +137,8 @@ sampler_methods!(
     (chains = 4),
     "(problem, kernel, num_samples, *, chains=4, burn_in=None, thin=1, ess=None, \
     max_evaluations=None, max_seconds=None, callback=None, callback_every=None, \
-    on_error='raise', seed=None, threads=None, workers=None, executor=None, verbose=True)",
+    on_error='raise', seed=None, threads=None, workers=None, executor=None, store=None, \
+    verbose=True)",
     std::convert::identity,
     {
         /// Runs new chains from `x0`: one point, or a row for each chain, in the user's
@@ -143,11 +153,28 @@ sampler_methods!(
             x0: Option<&Bound<'py, PyAny>>,
         ) -> PyResult<Bound<'py, PyAny>> {
             let start = optional("x0", x0, rows)?.map_or(Start::Drawn, Start::At);
+            if self.store.is_some() {
+                return self.stored_stage(py, self.options, Some(start));
+            }
             self.advance(py, self.options, None, |sampler, monitor| sampler.begin(&start, monitor))
+        }
+
+        /// Like `run`, but the draws stay in the `store`, so they may exceed memory. It returns a
+        /// StoredRun.
+        #[pyo3(signature = (x0 = None))]
+        fn stream<'py>(
+            &self,
+            py: Python<'py>,
+            x0: Option<&Bound<'py, PyAny>>,
+        ) -> PyResult<Bound<'py, PyAny>> {
+            let start = optional("x0", x0, rows)?.map_or(Start::Drawn, Start::At);
+            self.stream_stage(py, self.options, Some(start))
         }
 
         /// Continues the last run, even an interrupted one, for `num_samples` more draws of each
         /// chain, or until it meets one of the limits given here. The result holds all its draws.
+        ///
+        /// With a `store`, an interrupted call is continued by making it again.
         #[pyo3(signature = (
             num_samples, *, ess = None, max_evaluations = None, max_seconds = None
         ))]
@@ -160,11 +187,30 @@ sampler_methods!(
         ) -> PyResult<Bound<'py, PyAny>> {
             let ChainOptions { thin, on_error, .. } = self.options;
             let limits = limits(num_samples, ess, max_evaluations, max_seconds)?;
+            let options = ChainOptions { thin, on_error, ..limits };
+            if self.store.is_some() {
+                return self.stored_stage(num_samples.py(), options, None);
+            }
             let (state, earlier) = self.last().clone().ok_or_else(|| {
                 PyRuntimeError::new_err("there is no run to extend: call run() first")
             })?;
-            let options = ChainOptions { thin, on_error, ..limits };
             self.advance(num_samples.py(), options, Some(&earlier), |_, _| Ok(state))
+        }
+
+        /// Like `extend`, but the draws stay in the `store`. It returns a StoredRun.
+        #[pyo3(signature = (
+            num_samples, *, ess = None, max_evaluations = None, max_seconds = None
+        ))]
+        fn extend_stream<'py>(
+            &self,
+            num_samples: &Bound<'py, PyAny>,
+            ess: Option<&Bound<'py, PyAny>>,
+            max_evaluations: Option<&Bound<'py, PyAny>>,
+            max_seconds: Option<&Bound<'py, PyAny>>,
+        ) -> PyResult<Bound<'py, PyAny>> {
+            let ChainOptions { thin, on_error, .. } = self.options;
+            let limits = limits(num_samples, ess, max_evaluations, max_seconds)?;
+            self.stream_stage(num_samples.py(), ChainOptions { thin, on_error, ..limits }, None)
         }
 
         fn __repr__(this: &Bound<'_, Self>) -> PyResult<String> {
@@ -182,7 +228,12 @@ impl PyMultiChainMCMC {
         self.last.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn with_sampler<T, E: From<pullback::Error>>(
+    /// A rule on the effective sample size has found the diagnostics already.
+    pub(super) fn warnings(result: &MCMCResult, options: ChainOptions) -> Vec<String> {
+        if options.ess.is_some() { result.warnings() } else { result.run_warnings() }
+    }
+
+    pub(super) fn with_sampler<T, E: From<pullback::Error>>(
         &self,
         problem: Problem,
         options: ChainOptions,
@@ -205,11 +256,7 @@ impl PyMultiChainMCMC {
         earlier: Option<&MCMCResult>,
         begin: impl FnOnce(&Sampler, &dyn Monitor) -> pullback::Result<RunState<KernelState>> + Send,
     ) -> PyResult<Bound<'py, PyAny>> {
-        // A rule on the effective sample size has found the diagnostics already.
-        let warnings = |stage: &Stage| match options.ess {
-            Some(_) => stage.result.warnings(),
-            None => stage.result.run_warnings(),
-        };
+        let warnings = |stage: &Stage| Self::warnings(&stage.result, options);
         let placed = self.problem.get().on(&self.placement.start(options.on_error)?)?;
         outcome::run(py, self.threads, self.verbose, warnings, |monitor| {
             self.with_sampler(placed.problem()?, options, |sampler| {

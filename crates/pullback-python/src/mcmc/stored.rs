@@ -1,0 +1,79 @@
+//! The runs of a MultiChainMCMC that has a store.
+
+use std::sync::PoisonError;
+
+use pullback::mcmc::{ChainOptions, Start};
+use pullback::{MCMCResult, Monitor, Stopped, StoredRun};
+use pyo3::exceptions::PyRuntimeError;
+use pyo3::prelude::*;
+
+use super::sampler::PyMultiChainMCMC;
+use crate::error::invalid;
+use crate::mcmc_result::PyMCMCResult;
+use crate::outcome::{self, Outcome};
+use crate::store::Termination;
+
+type Streamed = Result<StoredRun, Stopped<StoredRun>>;
+
+impl PyMultiChainMCMC {
+    /// Runs from `start`, or else extends the last run, and leaves the draws on disk.
+    pub(super) fn stream_stage<'py>(
+        &self,
+        py: Python<'py>,
+        options: ChainOptions,
+        start: Option<Start>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        self.stage(
+            py,
+            options,
+            start,
+            |run: &StoredRun| run.run_warnings().into(),
+            |streamed| streamed,
+        )
+    }
+
+    /// The same, but the draws are then read.
+    pub(super) fn stored_stage<'py>(
+        &self,
+        py: Python<'py>,
+        options: ChainOptions,
+        start: Option<Start>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let warnings = |result: &MCMCResult| Self::warnings(result, options);
+        let result = self.stage(py, options, start, warnings, MCMCResult::load)?;
+        if let Some(map) = self.problem.get().map() {
+            PyMCMCResult::set_map(&result, map.bind(py))?;
+        }
+        Ok(result)
+    }
+
+    fn stage<'py, T: Outcome>(
+        &self,
+        py: Python<'py>,
+        options: ChainOptions,
+        start: Option<Start>,
+        warnings: impl FnOnce(&T) -> Vec<String> + Send,
+        read: fn(Streamed) -> Result<T, Stopped<T>>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let store =
+            self.store.as_ref().ok_or_else(|| invalid("store", "must be given to stream draws"))?;
+        let last = || self.last_stored.lock().unwrap_or_else(PoisonError::into_inner);
+        let earlier = last().clone();
+        if start.is_none() && earlier.is_none() {
+            return Err(PyRuntimeError::new_err(
+                "there is no run to extend: call run() first, until it returns",
+            ));
+        }
+        let placed = self.problem.get().on(&self.placement.start(options.on_error)?)?;
+        let stream = |monitor: &dyn Monitor| -> Streamed {
+            self.with_sampler(placed.problem()?, options, |sampler| match (&start, &earlier) {
+                (None, Some(earlier)) => sampler.extend_stream(store, earlier, monitor),
+                _ => sampler.stream(store, start.as_ref().unwrap_or(&Start::Drawn), monitor),
+            })
+        };
+        let _termination = Termination::watch(py, &self.store)?;
+        outcome::run(py, self.threads, self.verbose, warnings, |monitor| {
+            read(stream(monitor).inspect(|run| *last() = Some(run.clone())))
+        })
+    }
+}
