@@ -45,6 +45,7 @@ METHODS = {
     "run_irt_pcn": lambda f, **more: pb.run_irt_pcn(f.potential, ROUGH, 900, chains=2, **more),
     "importance": lambda f, **more: pb.run_importance_sampling(f.potential, ROUGH, 2000, **more),
     "Monte Carlo": lambda f, **more: pb.run_monte_carlo(f, PRIOR, 512, quasi=True, **more),
+    "rare event": lambda f, **more: pb.rare_event(f, -1e-3, PRIOR, relative_error=0.1, **more),
     "one chain": lambda f, **more: pb.SingleChainMCMC(
         pb.InferenceProblem(f, PRIOR), walk(), 200, burn_in=100, **more
     ).run(),
@@ -53,6 +54,7 @@ every_method = pytest.mark.parametrize("method", METHODS.values(), ids=METHODS)
 
 
 def numbers(result):
+    result = getattr(result, "given_event", result)
     return result.random(50, seed=1) if isinstance(result, pb.Map) else result.draws
 
 

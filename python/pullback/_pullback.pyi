@@ -933,6 +933,7 @@ def rare_event(
     threads: SupportsIndex | None = None,
     workers: _Workers = None,
     executor: _Executor = None,
+    store: _Path | None = None,
     verbose: bool = True,
 ) -> RareEventResult: ...
 def run_monte_carlo(

@@ -1,6 +1,6 @@
 //! `pullback.rare_event` and its result.
 
-use pullback::{Model, OnError, RareEventOptions, RareEventResult};
+use pullback::{Model, OnError, RareEventOptions, RareEventResult, Store};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyTuple};
 
@@ -10,6 +10,7 @@ use crate::map::PyMap;
 use crate::model::PyModel;
 use crate::outcome::{self, Outcome, reduce_with_map, restore, restore_map};
 use crate::sample::PyMixtureMap;
+use crate::store::{self, Termination};
 use crate::workers::Pool;
 
 /// The probability that `response` exceeds `threshold`, however small, with its standard error.
@@ -22,17 +23,18 @@ use crate::workers::Pool;
 /// The run ends when the standard error is `relative_error` times the probability, or after
 /// `max_evaluations` of the two functions together. Any reason to doubt the result is issued as a
 /// `PullbackWarning`. The other arguments are as for `sample`.
+/// `store` is a directory that keeps the run, so that the same call resumes it. See `Store`.
 #[pyfunction]
 #[pyo3(
     signature = (
         response, threshold, prior, *, log_likelihood = None,
         relative_error = RareEventOptions::default().relative_error, gradient = None,
         vectorized = false, max_evaluations = None, on_error = OnError::Raise, seed = None,
-        threads = None, workers = None, executor = None, verbose = true
+        threads = None, workers = None, executor = None, store = None, verbose = true
     ),
     text_signature = "(response, threshold, prior, *, log_likelihood=None, relative_error=0.02, \
         gradient=None, vectorized=False, max_evaluations=None, on_error='raise', seed=None, \
-        threads=None, workers=None, executor=None, verbose=True)"
+        threads=None, workers=None, executor=None, store=None, verbose=True)"
 )]
 #[expect(clippy::too_many_arguments, reason = "they are Python's keyword arguments")]
 pub fn rare_event<'py>(
@@ -49,6 +51,7 @@ pub fn rare_event<'py>(
     #[pyo3(from_py_with = arguments::threads)] threads: Option<usize>,
     workers: Option<&Bound<'py, PyAny>>,
     executor: Option<&Bound<'py, PyAny>>,
+    #[pyo3(from_py_with = store::argument)] store: Option<Store>,
     #[pyo3(from_py_with = Bound::is_truthy)] verbose: bool,
 ) -> PyResult<Bound<'py, PyAny>> {
     let response = PyModel::new("response", response, vectorized)?.with_gradient(gradient)?;
@@ -61,9 +64,23 @@ pub fn rare_event<'py>(
     let pool = Pool::start(workers, executor, on_error)?;
     let response = pool.model(response)?;
     let log_likelihood = log_likelihood.map(|model| pool.model(model)).transpose()?;
+    let _termination = Termination::watch(prior.py(), &store)?;
     outcome::run(prior.py(), threads, verbose, RareEventResult::warnings, |monitor| {
         let log_likelihood: Option<&dyn Model> = log_likelihood.as_deref();
-        pullback::rare_event(&*response, threshold, map, log_likelihood, &options, monitor)
+        match &store {
+            Some(store) => pullback::rare_event_stored(
+                store,
+                &*response,
+                threshold,
+                map,
+                log_likelihood,
+                &options,
+                monitor,
+            ),
+            None => {
+                pullback::rare_event(&*response, threshold, map, log_likelihood, &options, monitor)
+            }
+        }
     })
 }
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use pullback::store::{Storable, StoredTable, Verdict};
-use pullback::{ImportanceResult, MCMCResult, MonteCarloResult, StoredRun};
+use pullback::{ImportanceResult, MCMCResult, MonteCarloResult, RareEventResult, StoredRun};
 use pyo3::exceptions::{PyAttributeError, PyRuntimeError};
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict, PyString};
@@ -69,8 +69,12 @@ impl PyStoredRun {
             self.map(py)?.map_or(Ok(()), |map| PyMCMCResult::set_map(&chains, &map))?;
             return Ok(Some(chains));
         }
-        let readers =
-            [Self::restored::<ImportanceResult>, Self::restored::<MonteCarloResult>, Self::map];
+        let readers = [
+            Self::restored::<ImportanceResult>,
+            Self::restored::<MonteCarloResult>,
+            Self::restored::<RareEventResult>,
+            Self::map,
+        ];
         readers.iter().find_map(|read| read(self, py).transpose()).transpose()
     }
 

@@ -191,7 +191,7 @@ impl Ledger {
 
     /// Whether the run has got further than any process before.
     pub fn has_caught_up(&self) -> bool {
-        self.has_evaluated && !self.journal.has_unused_settled()
+        self.has_evaluated && !(self.is_strict && self.journal.has_unused_settled())
     }
 
     /// Whether it is time for [`save`](Self::save).

@@ -28,6 +28,9 @@ pub struct Manifest {
     pub journal_len: u64,
     /// A recent call of each model.
     pub witnesses: BTreeMap<String, Witness>,
+    /// What the run has measured, and must find the same in a replay.
+    #[serde(default)]
+    pub measurements: BTreeMap<String, Vec<f64>>,
     /// The state from which the journal goes on, if not from the start.
     pub checkpoint: Option<ByteBuf>,
     /// How a run stood each time that it was extended.
@@ -59,6 +62,7 @@ impl Manifest {
             seed,
             journal_len: 0,
             witnesses: BTreeMap::new(),
+            measurements: BTreeMap::new(),
             checkpoint: None,
             earlier: Vec::new(),
             snapshot: Snapshot::default(),

@@ -132,6 +132,23 @@ impl Session<'_> {
         Ok(JournaledQuantity::new(self.channel(name, OnError::Raise, &evaluate)?, qoi))
     }
 
+    /// `numbers` the first time that `name` is asked for, and the same ones in every later call.
+    /// Whatever the clock tells a run that decides its points must pass through here.
+    pub fn remember(&self, name: &str, numbers: Vec<f64>) -> Result<Vec<f64>> {
+        let mut ledger = self.ledger();
+        if let Some(known) = ledger.manifest.measurements.get(name) {
+            return Ok(known.clone());
+        }
+        ledger.manifest.measurements.insert(name.into(), numbers.clone());
+        ledger.commit().map(|()| numbers)
+    }
+
+    /// Declares that parts of the run go on side by side, so that the order of its batches may
+    /// differ between calls. A replay that strays is then not refused: it evaluates what it lacks.
+    pub fn allow_any_order(&self) {
+        self.ledger().is_strict = false;
+    }
+
     /// Returns the stored result of a finished run. Otherwise it does `work`, and stores the result,
     /// or as much as there is. The store is then closed.
     pub fn run<T: Storable, E: Failure<T>>(
@@ -282,8 +299,8 @@ impl Session<'_> {
 impl Session<'_> {
     /// The last checkpoint. The run may then stray from the journal, which holds little.
     pub(crate) fn checkpoint<T: DeserializeOwned>(&self) -> Result<Option<T>> {
-        let mut ledger = self.ledger();
-        ledger.is_strict = false;
+        self.allow_any_order();
+        let ledger = self.ledger();
         ledger.manifest.checkpoint.as_ref().map(|bytes| decode(&self.directory, bytes)).transpose()
     }
 
