@@ -38,7 +38,13 @@ TARGETS = {
     "eval_irt": (50, "a point"),
     "eval_rt": (50, "a point"),
     "pcn": (1000, "a step"),
+    "eval_cirt": (50, "a point"),
+    "eval_cirt_rows": (50, "a point with its own y"),
+    "eval_potential_cond": (50, "a point with its own y"),
+    "eval_cirt_pullback": (50, "a point"),
+    "cirt_pcn": (50, "a step"),
 }
+CONDITIONALS = {"eval_cirt", "eval_cirt_rows", "eval_potential_cond", "eval_cirt_pullback"}
 THREAD_TARGET = 1.8
 MEMORY_POINTS, MEMORY_TARGET_MB = 10_000_000, 100
 
@@ -89,8 +95,13 @@ class Ours:
     def array(self, points: Any) -> Any:
         return points
 
-    def transport(self, method: str, points: Any) -> Any:
-        return getattr(self.dirt, method)(points, threads=1)[0]
+    def transport(self, method: str, *arguments: Any) -> Any:
+        return getattr(self.dirt, method)(*arguments, threads=1)[0]
+
+    def cirt_pcn(self, y: Any) -> None:
+        pb.run_cirt_pcn(
+            self.potential, self.dirt, y, STEPS, dt=1.0, seed=1, threads=1, verbose=False
+        )
 
     def pcn(self) -> None:
         pb.run_irt_pcn(self.potential, self.dirt, STEPS, dt=1.0, seed=1, threads=1, verbose=False)
@@ -135,8 +146,11 @@ class Peer:
     def evaluations(self) -> int:
         return int(self.dirt.num_eval)
 
-    def transport(self, method: str, points: Any) -> Any:
-        return getattr(self.dirt, method)(points)[0]
+    def transport(self, method: str, *arguments: Any) -> Any:
+        return getattr(self.dirt, method)(*arguments)[0]
+
+    def cirt_pcn(self, y: Any) -> None:
+        self.package.run_cirt_pcn(self.potential, self.dirt, y, PEER_STEPS, dt=1.0, verbose=False)
 
     def pcn(self) -> None:
         self.package.run_irt_pcn(self.potential, self.dirt, PEER_STEPS, dt=1.0, verbose=False)
@@ -159,21 +173,34 @@ def reference_points(count: int, dim: int) -> Any:
     return points.clip(-3.9, 3.9, out=points)
 
 
+def conditional_arguments(side: Ours | Peer, method: str, count: int) -> list[Any]:
+    """The first half of the variables is given: one y for all points, or one for each."""
+    ys, rest = np.hsplit(0.5 * reference_points(count, side.dim), [side.dim // 2])
+    has_rows = method in ("eval_cirt_rows", "eval_potential_cond")
+    arrays = [side.array((ys if has_rows else ys[:1]).copy()), side.array(rest.copy())]
+    return [side.potential, *arrays] if method == "eval_cirt_pullback" else arrays
+
+
 def time_per_point(side: Ours | Peer, method: str, count: int, budget: float) -> float:
     points = side.array(reference_points(count, side.dim))
     if method == "eval_rt":
         points = side.transport("eval_irt", points)
-    return best_time(lambda: side.transport(method, points), side.potential, budget) / count
+    arguments = conditional_arguments(side, method, count) if method in CONDITIONALS else [points]
+    method = method.removesuffix("_rows")
+    return best_time(lambda: side.transport(method, *arguments), side.potential, budget) / count
 
 
 def measure(side: Ours | Peer, what: Iterable[str], budget: float) -> dict[str, float]:
     """Builds the map, and returns the seconds that each operation takes."""
     times = {"construction": best_time(side.build, side.potential, budget)}
-    for method in {"eval_irt", "eval_rt"}.intersection(what):
+    for method in {"eval_irt", "eval_rt", *CONDITIONALS}.intersection(what):
         share = budget / len(side.batches)
         times[method] = min(time_per_point(side, method, count, share) for count in side.batches)
     if "pcn" in what:
         times["pcn"] = best_time(side.pcn, side.potential, budget) / side.steps
+    if "cirt_pcn" in what:
+        y = side.array(np.full((1, side.dim // 2), 0.3))
+        times["cirt_pcn"] = best_time(lambda: side.cirt_pcn(y), side.potential, budget) / side.steps
     return times
 
 

@@ -2,7 +2,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal, Protocol, Self, SupportsIndex, TypeAlias, final
+from typing import Any, Literal, Protocol, Self, SupportsIndex, TypeAlias, final, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -66,6 +66,32 @@ class Map:
         executor: _Executor = None,
         store: _Path | None = None,
     ) -> tuple[_Array, _Array]: ...
+    def eval_cirt(
+        self,
+        ys: ArrayLike,
+        rs: ArrayLike,
+        subset: _Subset = "first",
+        *,
+        threads: SupportsIndex | None = None,
+    ) -> tuple[_Array, _Array]: ...
+    def eval_potential_cond(
+        self,
+        ys: ArrayLike,
+        xs: ArrayLike,
+        subset: _Subset = "first",
+        *,
+        threads: SupportsIndex | None = None,
+    ) -> _Array: ...
+    def eval_cirt_pullback(
+        self,
+        potential: _Function,
+        ys: ArrayLike,
+        rs: ArrayLike,
+        subset: _Subset = "first",
+        *,
+        threads: SupportsIndex | None = None,
+    ) -> tuple[_Array, _Array]: ...
+    def condition(self, y: ArrayLike, subset: _Subset = "first") -> Map: ...
     def random(
         self,
         n: SupportsIndex,
@@ -84,6 +110,20 @@ class Map:
     def save(self, path: str | PathLike[str]) -> None: ...
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Self: ...
+
+@final
+class CustomMap(Map):
+    def __new__(
+        cls,
+        dim: SupportsIndex,
+        forward: _Function,
+        log_det: _Function,
+        inverse: _Function | None = None,
+        *,
+        triangular: bool = False,
+        names: Sequence[str] | None = None,
+        check: bool = True,
+    ) -> Self: ...
 
 # Laws and priors
 
@@ -263,7 +303,65 @@ class BuildReport:
     @property
     def modes(self) -> int: ...
     @property
+    def informed_dim(self) -> int | None: ...
+    @property
     def evaluations(self) -> int: ...
+    @property
+    def seed(self) -> int: ...
+    @property
+    def warnings(self) -> list[str]: ...
+
+@final
+class JointMap(Map):
+    def __new__(
+        cls,
+        forward: _Function,
+        prior: Map,
+        sd: ArrayLike | None = None,
+        *,
+        covariance: ArrayLike | None = None,
+        jacobian: _Function | None = None,
+        gradient: Callable[[_Array, _Array], ArrayLike] | None = None,
+        vectorized: bool = False,
+        tolerance: float | None = None,
+        max_evaluations: SupportsIndex | None = None,
+        on_error: Literal["raise", "reject"] = "raise",
+        seed: SupportsIndex | None = None,
+        threads: SupportsIndex | None = None,
+        workers: _Workers = None,
+        executor: _Executor = None,
+        verbose: bool = True,
+    ) -> Self: ...
+    def posterior(
+        self,
+        forward: _Function,
+        y: ArrayLike,
+        n: SupportsIndex,
+        dt: float = 2.0,
+        *,
+        vectorized: bool = False,
+        chains: SupportsIndex = 1,
+        on_error: Literal["raise", "reject"] = "raise",
+        seed: SupportsIndex | None = None,
+        threads: SupportsIndex | None = None,
+        workers: _Workers = None,
+        executor: _Executor = None,
+        verbose: bool = True,
+    ) -> MCMCResult: ...
+    @property
+    def data_dim(self) -> int: ...
+    @property
+    def varied_dim(self) -> int: ...
+    @property
+    def informed_dim(self) -> int: ...
+    @property
+    def components(self) -> int: ...
+    @property
+    def hellinger(self) -> float: ...
+    @property
+    def evaluations(self) -> int: ...
+    @property
+    def stop(self) -> str: ...
     @property
     def seed(self) -> int: ...
     @property
@@ -273,7 +371,7 @@ class BuildReport:
 class DIRT(Map):
     def __new__(
         cls,
-        potential: _Function,
+        potential: _Model,
         prior: Map,
         *,
         basis: LagrangeP | None = None,
@@ -289,6 +387,8 @@ class DIRT(Map):
         mode_search: bool | None = None,
         regression: bool | None = None,
         rotate: bool | None = None,
+        subspace: bool | SupportsIndex | ArrayLike | None = None,
+        gradient: _Function | bool | None = None,
         on_error: Literal["raise", "reject"] = "raise",
         seed: SupportsIndex | None = None,
         threads: SupportsIndex | None = None,
@@ -985,6 +1085,44 @@ def run_irt_pcn(
     executor: _Executor = None,
     store: _Path | None = None,
 ) -> MCMCResult: ...
+@overload
+def run_cirt_pcn(
+    potential: _Function,
+    dirt: Map,
+    y: ArrayLike,
+    n: SupportsIndex,
+    dt: float = 2.0,
+    r0: ArrayLike | None = None,
+    subset: _Subset = "first",
+    verbose: bool = True,
+    *,
+    chains: SupportsIndex = 1,
+    on_error: Literal["raise", "reject"] = "raise",
+    seed: SupportsIndex | None = None,
+    threads: SupportsIndex | None = None,
+    workers: _Workers = None,
+    executor: _Executor = None,
+    store: _Path | None = None,
+) -> MCMCResult: ...
+@overload
+def run_cirt_pcn(
+    potential: list[_Function] | tuple[_Function, ...],
+    dirt: Map,
+    y: ArrayLike,
+    n: SupportsIndex,
+    dt: float = 2.0,
+    r0: ArrayLike | None = None,
+    subset: _Subset = "first",
+    verbose: bool = True,
+    *,
+    chains: SupportsIndex = 1,
+    on_error: Literal["raise", "reject"] = "raise",
+    seed: SupportsIndex | None = None,
+    threads: SupportsIndex | None = None,
+    workers: _Workers = None,
+    executor: _Executor = None,
+    store: None = None,
+) -> list[MCMCResult]: ...
 def run_importance_sampling(
     potential: _Function,
     dirt: Map,

@@ -45,6 +45,12 @@ impl PyBuildReport {
         self.0.modes
     }
 
+    /// The number of directions that the map acts on, or None if it was not built in a subspace.
+    #[getter]
+    fn informed_dim(&self) -> Option<usize> {
+        self.0.informed_dim
+    }
+
     /// Every point given to the model.
     #[getter]
     fn evaluations(&self) -> u64 {

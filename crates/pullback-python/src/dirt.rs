@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use pullback::dirt::{Dirt, DirtOptions, Ratio};
+use pullback::dirt::{Directions, Dirt, DirtOptions, Ratio};
 use pullback::{Map, OnError, Store};
 use pyo3::prelude::*;
 
 use crate::arguments::{self, choice, count, flag, optional, real};
+use crate::array::Input;
 use crate::build_report::PyBuildReport;
 use crate::error::warn;
 use crate::map::PyMap;
@@ -39,6 +40,12 @@ const RATIOS: [(&str, Ratio); 2] = [("exact", Ratio::Exact), ("approximate", Rat
 ///   which takes far fewer evaluations than tempering.
 /// - `rotate`: whether the variables may be taken in any order. That often makes a far better map
 ///   for far fewer evaluations, but one without marginals.
+/// - `subspace`: the few directions to act on, for a map whose cost does not grow with d, but which
+///   has no marginals. True learns as many as the tolerance needs, up to 64, and a number learns that
+///   many; both need `gradient`. A (k, d) array gives them, in the reference coordinates of `prior`.
+///
+/// `gradient` is that of `potential`, or True if `potential` returns the pair. None is needed, but
+/// with it the modes are found in fewer evaluations.
 ///
 /// `on_error="reject"` takes a point where `potential` raises to have zero density. A `seed` gives
 /// the same map for any number of `threads`. `verbose` prints a line for each layer on stderr.
@@ -64,6 +71,19 @@ impl PyDirt {
     }
 }
 
+/// The argument `subspace`, for a map of `dim` variables.
+fn directions(value: &Bound<'_, PyAny>, dim: usize) -> PyResult<Option<Directions>> {
+    if let Ok(is_wanted) = value.extract::<bool>() {
+        return Ok(is_wanted.then_some(Directions::Learnt));
+    }
+    let input = Input::new("subspace", value)?;
+    match *input.shape() {
+        [] => Ok(Some(Directions::Leading(count("subspace", value)?))),
+        [size] | [_, size] if size == dim => Ok(Some(Directions::Given(input.to_vec()?))),
+        _ => Err(input.wrong_shape(&format!("(k, {dim}), with a direction in each row"))),
+    }
+}
+
 #[pymethods]
 impl PyDirt {
     #[new]
@@ -72,14 +92,14 @@ impl PyDirt {
             potential, prior, *, basis = None, rank = None, max_rank = None, betas = None,
             ratio = None, tolerance = None, defensive = None, max_sweeps = None, max_layers = None,
             max_evaluations = None, mode_search = None, regression = None, rotate = None,
-            on_error = OnError::Raise,
+            subspace = None, gradient = None, on_error = OnError::Raise,
             seed = None, threads = None, workers = None, executor = None, store = None,
             verbose = true
         ),
         text_signature = "(potential, prior, *, basis=None, rank=None, max_rank=None, betas=None, \
             ratio=None, tolerance=None, defensive=None, max_sweeps=None, max_layers=None, \
             max_evaluations=None, mode_search=None, regression=None, rotate=None, \
-            on_error='raise', \
+            subspace=None, gradient=None, on_error='raise', \
             seed=None, threads=None, workers=None, executor=None, store=None, verbose=True)"
     )]
     #[expect(clippy::too_many_arguments, reason = "they are Python's keyword arguments")]
@@ -99,6 +119,8 @@ impl PyDirt {
         mode_search: Option<&Bound<'_, PyAny>>,
         regression: Option<&Bound<'_, PyAny>>,
         rotate: Option<&Bound<'_, PyAny>>,
+        subspace: Option<&Bound<'_, PyAny>>,
+        gradient: Option<&Bound<'_, PyAny>>,
         #[pyo3(from_py_with = arguments::on_error)] on_error: OnError,
         #[pyo3(from_py_with = arguments::seed)] seed: Option<u64>,
         #[pyo3(from_py_with = arguments::threads)] threads: Option<usize>,
@@ -108,7 +130,7 @@ impl PyDirt {
         #[pyo3(from_py_with = Bound::is_truthy)] verbose: bool,
     ) -> PyResult<PyClassInitializer<Self>> {
         let py = potential.py();
-        let potential = PyModel::potential(potential)?;
+        let potential = PyModel::potential(potential)?.with_gradient(gradient)?;
         let prior = PyMap::from_argument("prior", prior)?;
         let default = DirtOptions::default();
         let options = DirtOptions {
@@ -125,6 +147,7 @@ impl PyDirt {
             mode_search: optional("mode_search", mode_search, flag)?,
             regression: optional("regression", regression, flag)?.unwrap_or(default.regression),
             rotate: optional("rotate", rotate, flag)?.unwrap_or(default.rotate),
+            subspace: subspace.map_or(Ok(None), |value| directions(value, prior.dim()))?,
             on_error,
             seed,
         };

@@ -1,6 +1,6 @@
 //! `pullback.GaussianLikelihood`.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use pullback::distribution::Gaussian;
 use pullback::model::{GaussianLikelihood, Quantity};
@@ -44,30 +44,9 @@ impl PyGaussianLikelihood {
         if size == 0 || data.iter().any(|value| !value.is_finite()) {
             return Err(invalid("data", "must hold at least one number, and only finite ones"));
         }
-        let observed = match (sd, covariance) {
-            (Some(sd), None) => {
-                let sd = Input::new("sd", sd)?;
-                if !matches!(*sd.shape(), [] | [1]) && sd.shape() != [size] {
-                    return Err(sd.wrong_shape(&format!("({size},) or ()")));
-                }
-                let sds: Vec<f64> = sd.to_vec()?.into_iter().cycle().take(size).collect();
-                if let Some(sd) = sds.iter().find(|sd| !(**sd > 0.0 && sd.is_finite())) {
-                    return Err(invalid("sd", format!("must be positive and finite, not {sd}")));
-                }
-                Gaussian::diagonal(&data, &sds)
-            }
-            (None, Some(covariance)) => {
-                let covariance = Input::new("covariance", covariance)?;
-                if covariance.shape() != [size, size] {
-                    return Err(covariance.wrong_shape(&format!("({size}, {size})")));
-                }
-                Gaussian::from_covariance(&data, &covariance.to_vec()?)
-            }
-            _ => return Err(invalid("sd", "or covariance must be given, and not both")),
-        };
-        let forward = Forward { function, size, vectorized };
-        let model = Arc::new(GaussianLikelihood::new(forward, observed.map_err(to_python)?));
-        Ok(Self { model, call })
+        let observed = noise_about(&data, sd, covariance)?;
+        let forward = Forward { function, size: size.into(), vectorized };
+        Ok(Self { model: Arc::new(GaussianLikelihood::new(forward, observed)), call })
     }
 
     fn __getnewargs_ex__<'py>(&self, py: Python<'py>) -> PyResult<NewArguments<'py>> {
@@ -97,13 +76,58 @@ impl PyGaussianLikelihood {
     }
 }
 
-struct Forward {
+/// The Gaussian with this mean, and the argument `sd` or `covariance`.
+pub fn noise_about(
+    mean: &[f64],
+    sd: Option<&Bound<'_, PyAny>>,
+    covariance: Option<&Bound<'_, PyAny>>,
+) -> PyResult<Gaussian> {
+    let size = mean.len();
+    let noise = match (sd, covariance) {
+        (Some(sd), None) => {
+            let sd = Input::new("sd", sd)?;
+            if !matches!(*sd.shape(), [] | [1]) && sd.shape() != [size] {
+                return Err(sd.wrong_shape(&format!("({size},) or ()")));
+            }
+            let sds: Vec<f64> = sd.to_vec()?.into_iter().cycle().take(size).collect();
+            if let Some(sd) = sds.iter().find(|sd| !(**sd > 0.0 && sd.is_finite())) {
+                return Err(invalid("sd", format!("must be positive and finite, not {sd}")));
+            }
+            Gaussian::diagonal(mean, &sds)
+        }
+        (None, Some(covariance)) => {
+            let covariance = Input::new("covariance", covariance)?;
+            if covariance.shape() != [size, size] {
+                return Err(covariance.wrong_shape(&format!("({size}, {size})")));
+            }
+            Gaussian::from_covariance(mean, &covariance.to_vec()?)
+        }
+        _ => return Err(invalid("sd", "or covariance must be given, and not both")),
+    };
+    noise.map_err(to_python)
+}
+
+/// The argument `forward`.
+pub struct Forward {
     function: Py<PyAny>,
-    size: usize,
+    /// The number of data. If it is not known, the first call tells.
+    size: OnceLock<usize>,
     vectorized: bool,
 }
 
 impl Forward {
+    /// A worker knows a forward model by this name.
+    pub const NAME: &str = "forward";
+
+    pub fn new(
+        function: &Bound<'_, PyAny>,
+        size: Option<usize>,
+        vectorized: bool,
+    ) -> PyResult<Self> {
+        let size = size.map_or_else(OnceLock::new, OnceLock::from);
+        Ok(Self { function: callable(Self::NAME, function)?, size, vectorized })
+    }
+
     fn call(
         &self,
         py: Python<'_>,
@@ -114,9 +138,11 @@ impl Forward {
         let returned = call_with(self.function.bind(py), points, given)?;
         let returned = Input::returned_by("forward", &returned).map_err(stop_with)?;
         let rows = &given[..given.len() - 1];
-        let expected = [rows, &[self.size]].concat();
+        let size =
+            *self.size.get_or_init(|| returned.shape().get(rows.len()).copied().unwrap_or(1));
+        let expected = [rows, &[size]].concat();
         // With one datum, its axis may be left out.
-        if returned.shape() != expected && (self.size, returned.shape()) != (1, rows) {
+        if returned.shape() != expected && (size, returned.shape()) != (1, rows) {
             let (expected, found) = (shape_text(&expected), shape_text(returned.shape()));
             let reason = format!("must return shape {expected}, to match data, not {found}");
             return Err(stop_with(invalid("forward", reason)));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use pullback::map::{Direction, apply, check_marginal_size};
 use pullback::math::sobol::Sobol;
-use pullback::model::eval_irt_pullback;
+use pullback::model::{PulledBackValues, eval_cirt_pullback, eval_irt_pullback};
 use pullback::run::{Purpose, fill_normal, seed_or_fresh, stream};
 use pullback::saved::{self, SavedMap};
 use pullback::{Error, Map, Subset};
@@ -13,6 +13,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyType};
 
 use crate::array::{self, Array, Input, Output};
+use crate::conditional::{Ys, one_y};
 use crate::error::{invalid, to_python, warn, wrong_type};
 use crate::model::PyModel;
 use crate::outcome::Reduced;
@@ -147,6 +148,16 @@ impl PyMap {
     }
 }
 
+/// The two arrays of a pullback. Any NaN from the potential is warned of.
+fn pulled_back_arrays(
+    py: Python<'_>,
+    values: PulledBackValues,
+) -> PyResult<(Array<'_>, Array<'_>)> {
+    warn(py, values.tally.warning())?;
+    let shape = &[values.potentials.len()];
+    Ok((array::moved(py, values.pulled_back, shape)?, array::moved(py, values.potentials, shape)?))
+}
+
 /// Says where the row numbers in a complaint about one block of points start.
 fn counted_from(first_row: usize, error: Error) -> Error {
     match error {
@@ -261,12 +272,79 @@ impl PyMap {
         let values = job::run(py, threads, false, |monitor| {
             eval_irt_pullback(&*potential, &*map, points, monitor)
         })?;
-        warn(py, values.tally.warning())?;
-        let shape = &input.shape()[..1];
-        Ok((
-            array::moved(py, values.pulled_back, shape)?,
-            array::moved(py, values.potentials, shape)?,
-        ))
+        pulled_back_arrays(py, values)
+    }
+
+    /// The conditional inverse Rosenblatt transport. Returns `xs` = T(rs | y), shape (n, dim - k), and
+    /// -log p(xs | y), shape (n,).
+    ///
+    /// `ys` holds the first or last k variables, as `subset` says: one y of shape (k,) or (1, k) for
+    /// all points, or one for each, of shape (n, k).
+    #[pyo3(
+        signature = (ys, rs, subset = Subset::First, *, threads = None),
+        text_signature = "($self, ys, rs, subset='first', *, threads=None)"
+    )]
+    fn eval_cirt<'py>(
+        &self,
+        ys: &Bound<'py, PyAny>,
+        rs: &Bound<'py, PyAny>,
+        #[pyo3(from_py_with = arguments::subset)] subset: Subset,
+        #[pyo3(from_py_with = arguments::threads)] threads: Option<usize>,
+    ) -> PyResult<(Array<'py>, Array<'py>)> {
+        let ys = Ys::new("ys", ys, subset)?;
+        let (xs, potentials) = ys.transport(&*self.map, Direction::Forward, rs, threads)?;
+        Ok((xs.finish(), potentials.finish()))
+    }
+
+    /// -log p(x | y) for each point, shape (n,). The density is normalised. `ys` is as in `eval_cirt`.
+    #[pyo3(
+        signature = (ys, xs, subset = Subset::First, *, threads = None),
+        text_signature = "($self, ys, xs, subset='first', *, threads=None)"
+    )]
+    fn eval_potential_cond<'py>(
+        &self,
+        ys: &Bound<'py, PyAny>,
+        xs: &Bound<'py, PyAny>,
+        #[pyo3(from_py_with = arguments::subset)] subset: Subset,
+        #[pyo3(from_py_with = arguments::threads)] threads: Option<usize>,
+    ) -> PyResult<Array<'py>> {
+        let ys = Ys::new("ys", ys, subset)?;
+        Ok(ys.transport(&*self.map, Direction::Inverse, xs, threads)?.1.finish())
+    }
+
+    /// `eval_irt_pullback` through the conditionals. `ys` is as in `eval_cirt`, and `potential` takes
+    /// the other variables alone. With one y for each point, it gets all points at once, in order.
+    #[pyo3(
+        signature = (potential, ys, rs, subset = Subset::First, *, threads = None),
+        text_signature = "($self, potential, ys, rs, subset='first', *, threads=None)"
+    )]
+    fn eval_cirt_pullback<'py>(
+        &self,
+        potential: &Bound<'py, PyAny>,
+        ys: &Bound<'py, PyAny>,
+        rs: &Bound<'py, PyAny>,
+        #[pyo3(from_py_with = arguments::subset)] subset: Subset,
+        #[pyo3(from_py_with = arguments::threads)] threads: Option<usize>,
+    ) -> PyResult<(Array<'py>, Array<'py>)> {
+        let (py, potential) = (rs.py(), PyModel::potential(potential)?);
+        let ys = Ys::new("ys", ys, subset)?;
+        let (mut points, _) = ys.points(&*self.map, Direction::Forward, rs)?;
+        let points = points.as_mut_slice();
+        let values = job::run(py, threads, false, |monitor| {
+            eval_cirt_pullback(&potential, &*self.map, ys.given(), points, monitor)
+        })?;
+        pulled_back_arrays(py, values)
+    }
+
+    /// The map of the other variables, given that the first or last k are `y`, of shape (k,).
+    #[pyo3(signature = (y, subset = Subset::First), text_signature = "($self, y, subset='first')")]
+    fn condition(
+        &self,
+        y: &Bound<'_, PyAny>,
+        #[pyo3(from_py_with = arguments::subset)] subset: Subset,
+    ) -> PyResult<Self> {
+        let (py, y) = (y.py(), one_y(y)?);
+        Ok(Self { map: job::run(py, None, false, |_| self.map.condition(&y, subset))? })
     }
 
     /// `n` independent draws from p, shape (n, dim).

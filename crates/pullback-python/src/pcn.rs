@@ -1,16 +1,19 @@
-//! `pullback.run_irt_pcn`.
+//! `pullback.run_irt_pcn` and `pullback.run_cirt_pcn`.
 
 use pullback::{MCMCResult, OnError, PcnOptions, Store, Subset};
 use pyo3::prelude::*;
+use pyo3::types::{PyList, PyTuple};
 
 use crate::arguments::{self, count, optional, real};
 use crate::array::Input;
+use crate::conditional::{Ys, one_y};
+use crate::error::invalid;
 use crate::map::PyMap;
 use crate::mcmc_result::PyMCMCResult;
 use crate::model::PyModel;
-use crate::outcome;
 use crate::store::{self, Termination};
 use crate::workers::Pool;
+use crate::{job, outcome};
 
 /// Takes `n` draws for each chain from exp(-potential), exactly, however rough the map is.
 ///
@@ -75,7 +78,79 @@ pub fn run_irt_pcn<'py>(
     Ok(result)
 }
 
-fn time_step(value: &Bound<'_, PyAny>) -> PyResult<f64> {
+/// `run_irt_pcn` through the conditional of `dirt` given `y`, of shape (k,) or (1, k).
+///
+/// `y` holds the first or last k variables, as `subset` says, and `potential` takes the others alone.
+/// With a list of potentials and one row of `y` for each, it returns a list of results, whose seeds
+/// count up from `seed`.
+#[pyfunction]
+#[pyo3(
+    signature = (
+        potential, dirt, y, n, dt = 2.0, r0 = None, subset = Subset::First, verbose = true, *,
+        chains = 1, on_error = OnError::Raise, seed = None, threads = None, workers = None,
+        executor = None, store = None
+    ),
+    text_signature = "(potential, dirt, y, n, dt=2.0, r0=None, subset='first', verbose=True, *, \
+        chains=1, on_error='raise', seed=None, threads=None, workers=None, executor=None, \
+        store=None)"
+)]
+#[expect(clippy::too_many_arguments, reason = "they are Python's keyword arguments")]
+pub fn run_cirt_pcn<'py>(
+    potential: &Bound<'py, PyAny>,
+    dirt: &Bound<'py, PyAny>,
+    y: &Bound<'py, PyAny>,
+    n: &Bound<'py, PyAny>,
+    #[pyo3(from_py_with = time_step)] dt: f64,
+    r0: Option<&Bound<'py, PyAny>>,
+    #[pyo3(from_py_with = arguments::subset)] subset: Subset,
+    #[pyo3(from_py_with = Bound::is_truthy)] verbose: bool,
+    #[pyo3(from_py_with = chain_count)] chains: usize,
+    #[pyo3(from_py_with = arguments::on_error)] on_error: OnError,
+    #[pyo3(from_py_with = arguments::seed)] seed: Option<u64>,
+    #[pyo3(from_py_with = arguments::threads)] threads: Option<usize>,
+    workers: Option<&Bound<'py, PyAny>>,
+    executor: Option<&Bound<'py, PyAny>>,
+    #[pyo3(from_py_with = store::argument)] store: Option<Store>,
+) -> PyResult<Bound<'py, PyAny>> {
+    let (py, joint) = (dirt.py(), PyMap::from_argument("dirt", dirt)?);
+    let run = |potential: &Bound<'py, PyAny>, y: &[f64], seed| {
+        let map = job::run(py, threads, false, |_| joint.condition(y, subset))?;
+        let map = Bound::new(py, PyMap { map })?;
+        run_irt_pcn(
+            potential,
+            &map,
+            n,
+            dt,
+            r0,
+            subset,
+            verbose,
+            chains,
+            on_error,
+            seed,
+            threads,
+            workers,
+            executor,
+            store.clone(),
+        )
+    };
+    if !(potential.is_instance_of::<PyList>() || potential.is_instance_of::<PyTuple>()) {
+        return run(potential, &one_y(y)?, seed);
+    }
+    if store.is_some() {
+        return Err(invalid("store", "keeps one run, so it cannot go with a list of potentials"));
+    }
+    let (ys, count, results) = (Ys::new("y", y, subset)?, potential.len()?, PyList::empty(py));
+    if ys.rows().len() != count {
+        return Err(invalid("y", format!("must have a row for each of the {count} potentials")));
+    }
+    for ((potential, y), row) in potential.try_iter()?.zip(ys.rows()).zip(0..) {
+        results.append(run(&potential?, y, seed.map(|seed| seed.wrapping_add(row)))?)?;
+    }
+    Ok(results.into_any())
+}
+
+/// `dt`: a real number.
+pub fn time_step(value: &Bound<'_, PyAny>) -> PyResult<f64> {
     real("dt", value)
 }
 

@@ -7,6 +7,7 @@ use pyo3::prelude::*;
 
 use crate::dirt::PyDirt;
 use crate::field::{PyKarhunenLoeve, PyLowRankLaplace};
+use crate::joint_map::PyJointMap;
 use crate::map::PyMap;
 use crate::prior::{PyGaussian, PyPrior};
 use crate::sample::PyMixtureMap;
@@ -16,6 +17,7 @@ pub fn into_python(py: Python<'_>, map: SavedMap) -> PyResult<Bound<'_, PyAny>> 
     Ok(match map {
         SavedMap::Dirt(dirt) => Bound::new(py, PyDirt::wrap(dirt))?.into_any(),
         SavedMap::Mixture(mixture) => Bound::new(py, PyMixtureMap::wrap(mixture))?.into_any(),
+        SavedMap::Joint(map) => Bound::new(py, PyMap::extended(map, PyJointMap))?.into_any(),
         SavedMap::Prior(prior) => Bound::new(py, PyPrior::wrap(py, prior)?)?.into_any(),
         SavedMap::Gaussian(gaussian) => {
             Bound::new(py, PyMap::extended(gaussian, |gaussian| PyGaussian { gaussian }))?

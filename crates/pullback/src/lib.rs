@@ -2,8 +2,10 @@
 //!
 //! Each module uses only those listed before it: [`run`], [`math`], [`tensor`], [`map`],
 //! [`distribution`], [`model`], [`approximate`], [`field`], [`estimate`], [`store`], [`mcmc`],
-//! [`dirt`], [`saved`], [`inference`].
+//! [`dirt`], [`saved`], [`inference`], [`amortised`]. The one exception is that [`saved`] reads
+//! every kind of map.
 
+pub mod amortised;
 pub mod approximate;
 pub mod dirt;
 pub mod distribution;
@@ -19,15 +21,17 @@ pub mod saved;
 pub mod store;
 pub mod tensor;
 
+pub use amortised::{JointMap, JointOptions};
 pub use dirt::{Dirt, DirtOptions};
 pub use estimate::{SampleEstimator, Summary};
 pub use inference::{
     ImportanceOptions, ImportanceResult, MonteCarloOptions, MonteCarloResult, PcnOptions, Points,
     RareEventOptions, RareEventResult, SampleOptions, SampleResult, rare_event, rare_event_stored,
-    run_importance_sampling, run_importance_sampling_stored, run_independence_sampler, run_irt_pcn,
-    run_irt_pcn_stored, run_monte_carlo, run_monte_carlo_stored, sample, sample_stored,
+    run_cirt_pcn, run_importance_sampling, run_importance_sampling_stored,
+    run_independence_sampler, run_irt_pcn, run_irt_pcn_stored, run_monte_carlo,
+    run_monte_carlo_stored, sample, sample_stored,
 };
-pub use map::{Map, Subset};
+pub use map::{Given, Map, Subset};
 pub use mcmc::{MCMCResult, Stopped};
 pub use model::{Batched, InferenceProblem, Model, OnError, SamplingProblem, WithGradient};
 pub use run::{Error, Monitor, Progress, Result, Silent, with_threads};

@@ -10,6 +10,7 @@ use super::EXTRAS;
 use crate::array::{self, Input};
 use crate::error::{invalid, to_python};
 use crate::function::PyFunction;
+use crate::gaussian_likelihood::Forward;
 use crate::model::PyModel;
 
 pub fn add_classes(module: &Bound<'_, PyModule>) -> PyResult<()> {
@@ -23,7 +24,7 @@ struct PyCallee(Callee);
 
 enum Callee {
     Model(Arc<dyn Model>),
-    Quantity(PyFunction),
+    Quantity(Box<dyn Quantity>),
 }
 
 #[pymethods]
@@ -41,8 +42,10 @@ impl PyCallee {
         Ok(Self(if is_model {
             let model = PyModel::new(name, function, vectorized)?.with_gradient(gradient)?;
             Callee::Model(Arc::new(model).with_residuals())
+        } else if name == Forward::NAME {
+            Callee::Quantity(Box::new(Forward::new(function, None, vectorized)?))
         } else {
-            Callee::Quantity(PyFunction::new(name, function, vectorized)?)
+            Callee::Quantity(Box::new(PyFunction::new(name, function, vectorized)?))
         }))
     }
 

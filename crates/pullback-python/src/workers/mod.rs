@@ -71,6 +71,10 @@ impl Pool {
         Placement::new(workers, executor)?.start(on_error)
     }
 
+    pub fn has_workers(&self) -> bool {
+        self.0.is_some()
+    }
+
     /// `model` on the workers, or as it is if there are none.
     pub fn model(&self, model: impl Into<Arc<PyModel>>) -> PyResult<Arc<dyn Model>> {
         let model = model.into();

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use super::bridge::{Bridge, next_beta};
-use super::distil::{Imitation, NEAR, distil};
+use super::distil::{Imitation, MOST_TEMPERED, NEAR, distil};
 use super::first_guess::{first_samples, scouts};
 use super::layer_fit::{Effort, Task};
 use super::pool::{Pool, Samples, Shares};
 use super::regression::Learner;
+use super::subspace::confine;
 use super::target::{Covers, Target};
 use super::{BuildReport, DirtOptions, LayerKind, LayerReport, Ratio, Stop};
 use crate::approximate::Mode;
@@ -20,6 +21,8 @@ use crate::tensor::{Cross, Grid};
 const DRAWS: usize = 500;
 /// The regression goes on while that would pay for this many effective draws.
 const DRAWS_IN_MIND: f64 = 3e4;
+/// At this Hellinger distance, about three quarters of a map's proposals are accepted.
+const GOOD: f64 = 0.15;
 /// A map further than this Hellinger distance from its aim is of little use.
 const FAR: f64 = 0.5;
 /// The defensive share of the one repair that a target with an edge gets.
@@ -38,9 +41,11 @@ pub fn build(
     let evaluator = Evaluator::new(potential, Returns::Potential, options.on_error);
     let mut target = Target::new(evaluator, Covers::Posterior, first_guess, monitor);
     target.budget = options.max_evaluations.unwrap_or(u64::MAX);
-    let mut builder = Builder::new(target, options, stream(seed, Purpose::Construction, 0))?;
+    let mut stream = stream(seed, Purpose::Construction, 0);
+    confine(&mut target, options, &mut stream)?;
+    let mut builder = Builder::new(target, options, stream)?;
     let stop = builder.run()?;
-    Ok(builder.finish(stop, seed))
+    builder.finish(stop, seed)
 }
 
 pub struct Builder<'a> {
@@ -88,23 +93,34 @@ impl<'a> Builder<'a> {
     }
 
     fn run(&mut self) -> Result<Stop> {
-        let mut imitation = None;
-        let outcome = self.imitate().and_then(|found| {
-            imitation = found;
-            let is_poor = imitation.as_ref().is_none_or(|(found, _)| found.report.hellinger > NEAR);
-            // The budget must leave room to fall back on the imitation.
-            self.target.budget -= if imitation.is_some() { DRAWS as u64 } else { 0 };
-            self.hopeless = imitation.as_ref().map_or(1.0, |(found, _)| found.report.hellinger);
-            if is_poor { self.add_trains().map(Some) } else { Ok(None) }
-        });
-        let tempered = self.target.unless_capped(outcome, |_| Some(Stop::MaxEvaluations))?;
-        let is_better = self.bridge.beta == 1.0 && self.hellinger <= self.hopeless;
-        let Some((imitation, fit_error)) = imitation.filter(|_| !is_better) else {
-            return Ok(tempered.unwrap_or(Stop::NoProgress));
-        };
+        let outcome = self.imitate().map(Some);
+        match self.target.unless_capped(outcome, |_| None)? {
+            None => Ok(Stop::MaxEvaluations),
+            Some(None) => self.add_affordable_trains(),
+            Some(Some((imitation, fit_error))) => match self.outdo(&imitation)? {
+                Some(stop) => Ok(stop),
+                None => self.adopt(imitation, fit_error),
+            },
+        }
+    }
+
+    /// If the imitation is poor, tempers the model itself. Returns why that ended, if it did better.
+    fn outdo(&mut self, imitation: &Imitation) -> Result<Option<Stop>> {
+        self.hopeless = imitation.report.hellinger;
+        if self.hopeless <= NEAR {
+            return Ok(None);
+        }
+        // The budget must leave room to fall back on the imitation.
+        self.target.budget -= DRAWS as u64;
+        let stop = self.add_affordable_trains()?;
         self.target.budget += DRAWS as u64;
-        let (base, report) =
-            (imitation.beneath(self.target.base.first_guess.clone())?, imitation.report);
+        Ok((self.bridge.beta == 1.0 && self.hellinger <= self.hopeless).then_some(stop))
+    }
+
+    /// Takes the imitation's layers, and repairs what is left.
+    fn adopt(&mut self, imitation: Imitation, fit_error: f64) -> Result<Stop> {
+        let base = imitation.beneath(self.target.base.first_guess.clone())?;
+        let report = imitation.report;
         self.settle(base, report.layers)?;
         // Trains that could not follow the mixture, at no cost, would not follow the model either.
         if self.hellinger > self.tolerance
@@ -113,6 +129,10 @@ impl<'a> Builder<'a> {
         {
             return Ok(report.stop);
         }
+        self.add_affordable_trains()
+    }
+
+    fn add_affordable_trains(&mut self) -> Result<Stop> {
         let outcome = self.add_trains();
         self.target.unless_capped(outcome, |_| Stop::MaxEvaluations)
     }
@@ -120,7 +140,7 @@ impl<'a> Builder<'a> {
     /// Finds the modes, fits a mixture by regression, and makes layers that imitate it. With them
     /// comes the mixture's distance from the target.
     fn imitate(&mut self) -> Result<Option<(Imitation, f64)>> {
-        let (options, dim, budget) = (self.options, self.target.dim(), self.target.budget);
+        let (options, dim) = (self.options, self.target.dim());
         let adaptive = options.betas.is_none();
         let mut learner = Learner::new(dim, &self.samples)?;
         if options.mode_search.unwrap_or(adaptive) {
@@ -134,15 +154,21 @@ impl<'a> Builder<'a> {
         if !(adaptive && options.regression) || is_prior {
             return Ok(None);
         }
-        self.target.budget = budget.saturating_sub(DRAWS as u64);
-        let outcome = learner.improve(DRAWS_IN_MIND, &mut self.target, &mut self.stream);
-        (self.target.budget, self.doubt) = (budget, self.doubt.take().or(learner.doubt.take()));
+        // With many variables trains repair little, so a fit that its imitation will keep to is
+        // worth more rounds.
+        let is_kept = dim > MOST_TEMPERED && (options.rotate || options.subspace.is_some());
+        let goal = if is_kept { options.tolerance.unwrap_or(GOOD) } else { 1.0 };
+        let stream = &mut self.stream;
+        let improve = |target: &mut Target| learner.pursue(goal, DRAWS_IN_MIND, target, stream);
+        let outcome = self.target.holding_back(DRAWS as u64, improve);
+        self.doubt = self.doubt.take().or(learner.doubt.take());
         self.target.cap_behind(outcome)?;
         let fit_error = learner.fit.error;
         if fit_error > FAR {
             return Ok(None);
         }
-        let found = distil(&learner.fit, None, options, self.target.monitor, &mut self.stream)?;
+        let (subspace, monitor) = (self.target.subspace.as_deref(), self.target.monitor);
+        let found = distil(&learner.fit, subspace, options, monitor, &mut self.stream)?;
         Ok(found.report.finished.then_some((found, fit_error)))
     }
 
@@ -254,7 +280,7 @@ impl<'a> Builder<'a> {
         });
     }
 
-    pub fn finish(self, stop: Stop, seed: u64) -> (Composition, BuildReport) {
+    pub fn finish(self, stop: Stop, seed: u64) -> Result<(Composition, BuildReport)> {
         let finished = self.bridge.beta == 1.0;
         let mut warnings = Vec::new();
         if !finished {
@@ -265,8 +291,14 @@ impl<'a> Builder<'a> {
         }
         warnings.extend(self.doubt);
         let tally = self.target.tally().clone();
-        let mut map = self.target.base;
-        map.layers.extend(self.trains);
+        let (mut map, subspace) = (self.target.base, self.target.subspace);
+        let informed_dim = subspace.as_ref().map(|subspace| subspace.dim());
+        match subspace {
+            Some(subspace) if !self.trains.is_empty() => {
+                map = Composition::within(Arc::new(map), subspace, self.trains)?;
+            }
+            _ => map.layers.extend(self.trains),
+        }
         map.warnings.clone_from(&warnings);
         let hellinger =
             distance_to_target(&self.samples).max(if finished { self.hellinger } else { 0.0 });
@@ -286,11 +318,12 @@ impl<'a> Builder<'a> {
                 .log_mass
                 - log_count,
             modes: self.modes_found,
+            informed_dim,
             evaluations: tally.evaluations,
             seed,
             warnings,
         };
-        (map, report)
+        Ok((map, report))
     }
 }
 

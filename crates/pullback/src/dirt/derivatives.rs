@@ -2,7 +2,7 @@
 
 use faer::{Mat, MatRef};
 
-use super::target::{Extra, Target};
+use super::target::{Covers, Extra, Target};
 use crate::approximate::{Landscape, Shape};
 use crate::run::Result;
 
@@ -34,7 +34,13 @@ impl Target<'_> {
         let mut outputs =
             if found.extras.is_empty() { found.log_likelihoods.clone() } else { found.extras };
         if self.extra() == Extra::Gradient {
-            self.base.first_guess.pull_back_gradients(us, &found.xs, &mut outputs)?;
+            let first_guess = &self.base.first_guess;
+            first_guess.pull_back_gradients(us, &found.xs, &mut outputs)?;
+            if self.covers == Covers::Posterior {
+                // −log q(Q u) = log |det ∇Q(u)| − log ρ(u).
+                first_guess.add_log_det_gradients(us, &found.xs, &mut outputs)?;
+                outputs.iter_mut().zip(us).for_each(|(slope, u)| *slope += u);
+            }
         }
         let width = outputs.len() / found.log_likelihoods.len();
         for (outputs, value) in outputs.chunks_exact_mut(width).zip(&found.log_likelihoods) {

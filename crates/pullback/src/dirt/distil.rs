@@ -8,7 +8,7 @@ use super::regression::{Aim, Archive, Blend, Component, Order, moments, refit};
 use super::target::{Covers, Target};
 use super::{BuildReport, DirtOptions, LayerKind, LayerReport, Stop};
 use crate::approximate::Mode;
-use crate::map::{Affine, Composition, Layer, Lifted, Map, PolynomialLayer, Subspace};
+use crate::map::{Affine, Composition, Layer, Map, PolynomialLayer, Subspace};
 use crate::math::normal;
 use crate::model::{Batched, Evaluator, OnError, Returns};
 use crate::run::{Error, Monitor, Result, Stream};
@@ -18,7 +18,7 @@ use crate::run::{Error, Monitor, Result, Stream};
 pub const NEAR: f64 = 0.25;
 const LOST: f64 = 3e-4;
 /// With more variables, cross approximation strays to where a mixture is no guide to the target.
-const MOST_TEMPERED: usize = 16;
+pub const MOST_TEMPERED: usize = 16;
 
 /// Layers that follow a mixture.
 pub struct Imitation {
@@ -33,12 +33,7 @@ impl Imitation {
         let Some(subspace) = &self.subspace else {
             return Ok(Composition::new(prior, self.layers.clone()));
         };
-        let inner = Arc::new(Composition::new(
-            Arc::new(Affine::standard(subspace.dim())?),
-            self.layers.clone(),
-        ));
-        let lifted = Lifted { outer: prior, subspace: Some(Arc::new(subspace.clone())), inner };
-        Ok(Composition::new(Arc::new(lifted), Vec::new()))
+        Composition::within(prior, Arc::new(subspace.clone()), self.layers.clone())
     }
 }
 
@@ -98,7 +93,7 @@ fn triangular_layers(
     };
     let finish = |mut builder: Builder| -> Result<_> {
         let stop = builder.add_trains()?;
-        let (map, report) = builder.finish(stop, 0);
+        let (map, report) = builder.finish(stop, 0)?;
         Ok((map.layers, report))
     };
     let serves = |single: &Single| match fit.components.len() {
@@ -197,7 +192,8 @@ fn bent_gaussian(
             refit(&mut single, &archive, Aim::Density, 4, monitor)?;
             let before = distance;
             (distance, lost) = judge(&archive, &single)?;
-            if round > 0 && (distance > 0.9 * before || distance > NEAR) {
+            let has_better_way = distance > NEAR && dim <= MOST_TEMPERED;
+            if round > 0 && (distance > 0.9 * before || has_better_way) {
                 break;
             }
         }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{BuildReport, DirtOptions, builder};
-use crate::map::{Composition, Map, ReadMap, Record, Subset};
+use crate::map::{Composition, Conditionals, Map, ReadMap, Record, Subset};
 use crate::model::Model;
 use crate::run::{Monitor, Result};
 
@@ -80,6 +80,10 @@ impl Map for Dirt {
 
     fn marginal(&self, subset: Subset, k: usize) -> Result<Arc<dyn Map>> {
         self.map.marginal(subset, k)
+    }
+
+    fn conditionals(&self, subset: Subset, k: usize) -> Result<Box<dyn Conditionals>> {
+        self.map.conditionals(subset, k)
     }
 
     fn is_product(&self) -> bool {

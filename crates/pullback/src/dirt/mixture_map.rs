@@ -77,6 +77,9 @@ impl MixtureMap {
     /// the mixture. If that acts on fewer directions than there are variables, the map is rotated.
     pub fn to_dirt(&self, options: &DirtOptions, monitor: &dyn Monitor) -> Result<Dirt> {
         options.check(self.dim())?;
+        if options.subspace.is_some() {
+            return Err(Error::invalid("subspace", "is that of the mixture, and cannot be given"));
+        }
         let seed = seed_or_fresh(options.seed);
         let mut stream = stream(seed, Purpose::Construction, 0);
         let imitation =
@@ -85,6 +88,7 @@ impl MixtureMap {
         let mut report = imitation.report;
         report.layers.iter_mut().for_each(|layer| layer.evaluations = 0);
         (report.evaluations, report.seed, report.log_evidence) = (0, seed, self.fit.log_mass());
+        report.informed_dim = self.lifted.subspace.as_ref().map(|subspace| subspace.dim());
         map.warnings.clone_from(&report.warnings);
         Ok(Dirt::new(map, report))
     }

@@ -15,13 +15,15 @@ mod pool;
 mod records;
 mod regression;
 mod report;
+mod subspace;
 mod target;
 
 pub(crate) use first_guess::first_samples;
 pub use map::Dirt;
 pub use mixture_map::MixtureMap;
-pub(crate) use options::check_dim;
 pub use options::{DirtOptions, Ratio};
+pub(crate) use options::{check_dim, check_share};
 pub(crate) use regression::{Blend, Learner, moments};
 pub use report::{BuildReport, LayerKind, LayerReport, Stop};
+pub use subspace::Directions;
 pub(crate) use target::{Cap, Covers, Extra, Target};

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Directions;
 use crate::model::OnError;
 use crate::run::{Error, Result};
 use crate::tensor::Basis;
@@ -53,6 +54,9 @@ pub struct DirtOptions {
     /// Whether the variables may be taken in any order. That often makes a far better map for far
     /// fewer evaluations, but one without marginals.
     pub rotate: bool,
+    /// The few directions to act on, so that the cost does not grow with the number of variables.
+    /// Such a map has no marginals.
+    pub subspace: Option<Directions>,
     /// What to do when the model returns an error.
     pub on_error: OnError,
     /// The seed; without one, a fresh seed is drawn and recorded in the report.
@@ -75,6 +79,7 @@ impl Default for DirtOptions {
             mode_search: None,
             regression: true,
             rotate: false,
+            subspace: None,
             on_error: OnError::Raise,
             seed: None,
         }
@@ -112,16 +117,8 @@ impl DirtOptions {
                 return Err(Error::invalid(name, format!("must be from 1 to {most}, not {count}")));
             }
         }
-        for (name, share) in
-            [("tolerance", self.tolerance.unwrap_or(0.5)), ("defensive", self.defensive)]
-        {
-            if !(1e-12..1.0).contains(&share) {
-                return Err(Error::invalid(
-                    name,
-                    format!("must be at least 1e-12 and below 1, not {share:?}"),
-                ));
-            }
-        }
+        check_share("tolerance", self.tolerance.unwrap_or(0.5))?;
+        check_share("defensive", self.defensive)?;
         let Some(betas) = &self.betas else { return Ok(()) };
         if betas.len() > MAX_LAYERS {
             return Err(Error::invalid(
@@ -144,4 +141,11 @@ pub fn check_dim(dim: usize) -> Result<()> {
         return Ok(());
     }
     Err(Error::invalid("prior", format!("must have from 1 to {MAX_DIM} variables, not {dim}")))
+}
+
+pub fn check_share(name: &str, share: f64) -> Result<()> {
+    if (1e-12..1.0).contains(&share) {
+        return Ok(());
+    }
+    Err(Error::invalid(name, format!("must be at least 1e-12 and below 1, not {share:?}")))
 }

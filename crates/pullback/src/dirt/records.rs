@@ -20,6 +20,7 @@ impl BuildReport {
             .with("stop", self.stop)?
             .with("finished", self.finished)?
             .with("modes", self.modes)?
+            .with("informed_dim", self.informed_dim)?
             .with("evaluations", self.evaluations)?
             .with("seed", self.seed)?
             .with("warnings", &self.warnings)
@@ -45,6 +46,7 @@ impl BuildReport {
             hellinger,
             log_evidence,
             modes: record.value("modes")?,
+            informed_dim: record.value("informed_dim")?,
             evaluations: record.value("evaluations")?,
             seed: record.value("seed")?,
             warnings: record.value("warnings")?,

@@ -92,6 +92,8 @@ pub struct BuildReport {
     pub log_evidence: f64,
     /// The modes that the search found.
     pub modes: usize,
+    /// The number of directions that the map acts on, if it was built in a subspace.
+    pub informed_dim: Option<usize>,
     /// Every point given to the model.
     pub evaluations: u64,
     /// The seed that repeats the build.
@@ -111,6 +113,9 @@ impl fmt::Display for BuildReport {
                 f,
                 "{number:>5}  {kind:<24}  {beta:>8.2e}  {rank:>8}  {evaluations:>11}  {hellinger:>9.3}"
             )?;
+        }
+        if let Some(dim) = self.informed_dim {
+            writeln!(f, "The layers act on a subspace of dimension {dim}.")?;
         }
         write!(
             f,

@@ -40,7 +40,7 @@ pub struct Target<'a> {
     /// Where the rest is held when it is not drawn. Empty stands for zero.
     pub anchor: Vec<f64>,
     evaluator: Evaluator<'a>,
-    covers: Covers,
+    pub(super) covers: Covers,
     pub monitor: &'a dyn Monitor,
     pub budget: u64,
     pub deadline: Option<Instant>,
@@ -106,11 +106,12 @@ impl<'a> Target<'a> {
         us
     }
 
-    /// What the likelihood offers. That of a potential is not used.
+    /// What the model offers. A potential's residuals would not be those of ℓ.
     pub fn extra(&self) -> Extra {
         match self.evaluator.model() {
-            _ if self.covers == Covers::Posterior => Extra::Nothing,
-            model if model.residual_count() > 0 => Extra::Residuals,
+            model if model.residual_count() > 0 && self.covers == Covers::Likelihood => {
+                Extra::Residuals
+            }
             model if model.has_gradient() => Extra::Gradient,
             _ => Extra::Nothing,
         }
@@ -118,6 +119,11 @@ impl<'a> Target<'a> {
 
     pub fn tally(&self) -> &Tally {
         &self.evaluator.tally
+    }
+
+    /// Counts a call that was made to the model, or to its derivative, by another way.
+    pub fn count_call(&mut self) {
+        self.evaluator.tally.evaluations += 1;
     }
 
     /// The most points that the budget allows in one more batch.
@@ -140,6 +146,15 @@ impl<'a> Target<'a> {
             return Err(Error::invalid("max_seconds", "is too short for the first evaluations"));
         }
         Ok(())
+    }
+
+    /// Does `work` with `count` evaluations of the budget out of its reach.
+    pub fn holding_back<T>(&mut self, count: u64, work: impl FnOnce(&mut Self) -> T) -> T {
+        let budget = self.budget;
+        self.budget = budget.saturating_sub(count);
+        let outcome = work(self);
+        self.budget = budget;
+        outcome
     }
 
     /// `outcome`, or else what `capped` makes of the cap that ended it. Other errors are passed on.

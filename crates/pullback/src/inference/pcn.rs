@@ -4,7 +4,7 @@ use crate::map::{Map, Subset};
 use crate::mcmc::{
     ChainOptions, CrankNicolsonProposal, MCMCResult, MHKernel, MultiChainMCMC, Start, Stopped,
 };
-use crate::model::{Model, OnError, SamplingProblem};
+use crate::model::{Model, OnError, Problem, SamplingProblem};
 use crate::run::{Error, Monitor};
 use crate::store::{Settings, Store};
 
@@ -82,7 +82,6 @@ fn run_chains(
     options: &PcnOptions,
     monitor: &dyn Monitor,
 ) -> Result<MCMCResult, Stopped> {
-    let kernel = MHKernel::new(CrankNicolsonProposal::from_dt(options.dt)?);
     let k = options.r0.as_ref().map_or(map.dim(), |rows| rows.first().map_or(0, Vec::len));
     if !(1..=map.dim()).contains(&k) {
         let reason = format!("must have from 1 to the map's {} coordinates, not {k}", map.dim());
@@ -91,11 +90,23 @@ fn run_chains(
     let marginal = (k < map.dim()).then(|| map.marginal(options.subset, k)).transpose()?;
     let problem = SamplingProblem::from_potential(potential, k)?;
     let problem = problem.pullback(marginal.as_deref().unwrap_or(map))?;
+    run_pcn(store, &problem, map, n, options, monitor)
+}
 
+/// The chains, on a problem that has been pulled back through `map` or a marginal of it.
+pub(crate) fn run_pcn(
+    store: Option<&Store>,
+    problem: &Problem,
+    map: &dyn Map,
+    n: usize,
+    options: &PcnOptions,
+    monitor: &dyn Monitor,
+) -> Result<MCMCResult, Stopped> {
+    let kernel = MHKernel::new(CrankNicolsonProposal::from_dt(options.dt)?);
     let (seed, on_error) = (options.seed, options.on_error);
     let settings = ChainOptions { burn_in: Some(0), seed, on_error, ..ChainOptions::new(n) };
     let sampler =
-        MultiChainMCMC::with_length_name("n", &problem, &kernel, options.chains, settings)?;
+        MultiChainMCMC::with_length_name("n", problem, &kernel, options.chains, settings)?;
     let start = options.r0.clone().map_or(Start::ReferenceMean, Start::AtReference);
     if let Some(store) = store {
         let settings =
@@ -112,4 +123,30 @@ fn run_chains(
     // A marginal is no more trustworthy than the map it came from.
     result.add_map_warnings(map.warnings());
     Ok(result)
+}
+
+/// [`run_irt_pcn`] through the conditional of `map` given `y`. `potential` takes the other
+/// variables alone, and `options.subset` says whether `y` holds the first or the last ones.
+///
+/// ```
+/// use pullback::distribution::Gaussian;
+/// use pullback::{PcnOptions, SampleEstimator, Silent, run_cirt_pcn};
+///
+/// // y = x + 0.3 e, and a rough map of (y, x).
+/// let joint = Gaussian::from_covariance(&[0.0, 0.0], &[1.2, 1.0, 1.0, 1.0])?;
+/// let potential = |x: &[f64]| 0.5 * x[0].powi(2) + 0.5 * ((1.0 - x[0]) / 0.3).powi(2);
+/// let options = PcnOptions { seed: Some(1), ..Default::default() };
+/// let result = run_cirt_pcn(&potential, &joint, &[1.0], 10_000, &options, &Silent)?;
+/// assert!((result.mean()[0] - 1.0 / 1.09).abs() < 0.02);
+/// # Ok::<(), pullback::Error>(())
+/// ```
+pub fn run_cirt_pcn(
+    potential: &dyn Model,
+    map: &dyn Map,
+    y: &[f64],
+    n: usize,
+    options: &PcnOptions,
+    monitor: &dyn Monitor,
+) -> Result<MCMCResult, Stopped> {
+    run_irt_pcn(potential, &*map.condition(y, options.subset)?, n, options, monitor)
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Direction, Map, Record, Subset, check_marginal_size};
 use crate::math::normal;
-use crate::math::triangular::Triangular;
+use crate::math::triangular::{Triangular, lower_root};
 use crate::run::{Error, Result, with_scratch, zeros};
 
 /// The asymmetry allowed, relative to √(AᵢᵢAⱼⱼ). It admits a matrix computed in single precision.
@@ -91,6 +91,29 @@ impl Affine {
             .try_into()
     }
 
+    /// The map whose L has this `entry(row, column)` on and below its positive diagonal.
+    pub(crate) fn from_fn(mean: Vec<f64>, entry: impl Fn(usize, usize) -> f64) -> Self {
+        let factor = Triangular::from_fn(mean.len(), entry);
+        Self::new(mean, factor)
+    }
+
+    /// The same spread about another mean.
+    pub(crate) fn moved_to(&self, mean: Vec<f64>) -> Self {
+        Self::new(mean, self.factor.clone())
+    }
+
+    /// The same mean, with all deviations multiplied by `factor`.
+    pub(crate) fn widened(&self, factor: f64) -> Self {
+        Self::from_fn(self.mean.clone(), |i, j| factor * self.factor.entry(i, j))
+    }
+
+    /// The law of the later variables, given the first reference coordinates.
+    pub(crate) fn given_reference(&self, head: &[f64]) -> Self {
+        let rest = head.len()..self.dim();
+        let mean = rest.clone().map(|i| self.mean[i] + self.factor.row_times(i, head)).collect();
+        Self::new(mean, self.factor.block(rest))
+    }
+
     fn new(mean: Vec<f64>, factor: Triangular) -> Self {
         let log_det = factor.diagonal().iter().map(|entry| entry.ln()).sum();
         Self { mean, factor, log_det }
@@ -142,10 +165,9 @@ impl Affine {
         let factor = if self.factor.is_diagonal() || k == dim {
             self.factor.block(dim - k..dim)
         } else {
-            // With B the last rows of L, Bᵀ = Q R gives B Bᵀ = Rᵀ R without squaring B.
-            let qr = Mat::from_fn(dim, k, |j, i| self.factor.entry(dim - k + i, j)).qr();
-            let upper = qr.thin_R();
-            Triangular::from_fn(k, |i, j| upper[(j, i)] * upper[(j, j)].signum())
+            let rows = Mat::from_fn(dim, k, |j, i| self.factor.entry(dim - k + i, j));
+            let lower = lower_root(rows.as_ref());
+            Triangular::from_fn(k, |i, j| lower[(i, j)])
         };
         Ok(Self::new(self.mean[dim - k..].to_vec(), factor))
     }

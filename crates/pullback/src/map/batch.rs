@@ -99,7 +99,7 @@ pub fn apply<M: Map + ?Sized>(
     Ok(())
 }
 
-fn check_finite(name: &str, points: &[f64], first_row: usize, dim: usize) -> Result<()> {
+pub(super) fn check_finite(name: &str, points: &[f64], first_row: usize, dim: usize) -> Result<()> {
     // The fold has no early exit, so the usual case vectorises.
     if points.iter().fold(true, |finite, value| finite & value.is_finite()) {
         return Ok(());

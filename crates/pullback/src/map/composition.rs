@@ -3,7 +3,11 @@
 use std::sync::Arc;
 
 use super::lifted::add_ratios;
-use super::{Direction, Layer, Map, ReadMap, Record, Subset, check_marginal_size, through_layers};
+use super::transport::needs_independence;
+use super::{
+    Affine, Conditionals, Direction, Layer, Lifted, Map, ReadMap, Record, Slices, Subset, Subspace,
+    check_marginal_size, through_layers,
+};
 use crate::run::{Error, Result};
 
 /// Points for which the layers' ratios are kept on the stack.
@@ -22,11 +26,47 @@ impl Composition {
         Self { first_guess, layers, warnings: Vec::new() }
     }
 
+    /// `layers` that act on a subspace of the reference space of `outer`.
+    pub fn within(
+        outer: Arc<dyn Map>,
+        subspace: Arc<Subspace>,
+        layers: Vec<Layer>,
+    ) -> Result<Self> {
+        let inner = Arc::new(Self::new(Arc::new(Affine::standard(subspace.dim())?), layers));
+        Ok(Self::new(Arc::new(Lifted { outer, subspace: Some(subspace), inner }), Vec::new()))
+    }
+
     pub fn from_record(mut record: Record, read: ReadMap) -> Result<Self> {
         let first_guess = record.part("first_guess", read)?;
         let layers =
             record.parts("layers", |layer| Layer::from_record(layer, first_guess.dim()))?;
         Ok(Self { first_guess, layers, warnings: record.value("warnings")? })
+    }
+
+    /// The map of `k` variables, which a train takes in order from the end `subset`.
+    fn block(&self, subset: Subset, k: usize) -> Result<Arc<dyn Map>> {
+        // Only leading blocks survive the composition of lower triangular maps.
+        if subset == Subset::Last && !self.layers.is_empty() {
+            if self.layers.len() > 1 {
+                let count = self.layers.len();
+                let reason = format!(
+                    "\"last\" needs a map of one layer, but this has {count}: build it with betas=[1], or put those variables first"
+                );
+                return Err(Error::invalid("subset", reason));
+            }
+            if !self.first_guess.is_product() {
+                return Err(needs_independence());
+            }
+        }
+        Ok(Arc::new(Self {
+            first_guess: self.first_guess.marginal(subset, k)?,
+            layers: self
+                .layers
+                .iter()
+                .map(|layer| layer.marginal(subset, k))
+                .collect::<Result<_>>()?,
+            warnings: self.warnings.clone(),
+        }))
     }
 
     fn apply(
@@ -71,31 +111,19 @@ impl Map for Composition {
         if k == self.dim() {
             return Ok(Arc::new(self.clone()));
         }
-        // Only leading blocks survive the composition of lower triangular maps.
-        if subset == Subset::Last && !self.layers.is_empty() {
-            if self.layers.len() > 1 {
-                let count = self.layers.len();
-                let reason = format!(
-                    "\"last\" needs a map of one layer, but this has {count}: build it with betas=[1], or put those variables first"
-                );
-                return Err(Error::invalid("subset", reason));
-            }
-            if !self.first_guess.is_product() {
-                return Err(Error::invalid(
-                    "subset",
-                    "\"last\" needs a prior with independent variables: put those variables first",
-                ));
-            }
+        self.block(subset, k)
+    }
+
+    fn conditionals(&self, subset: Subset, k: usize) -> Result<Box<dyn Conditionals>> {
+        // Of the layers that mix their variables, only a train can be taken from its last one.
+        let is_lower = |layer: &Layer| matches!(layer, Layer::Affine(one) if !one.is_product());
+        if subset == Subset::Last
+            && (self.layers.iter().any(is_lower) || !self.first_guess.is_product())
+        {
+            let reason = "\"last\" needs one train on a prior with independent variables: build it with betas=[1], or put those variables first";
+            return Err(Error::invalid("subset", reason));
         }
-        Ok(Arc::new(Self {
-            first_guess: self.first_guess.marginal(subset, k)?,
-            layers: self
-                .layers
-                .iter()
-                .map(|layer| layer.marginal(subset, k))
-                .collect::<Result<_>>()?,
-            warnings: self.warnings.clone(),
-        }))
+        Slices::of(self.block(subset, self.dim())?, subset, k)
     }
 
     fn is_product(&self) -> bool {

@@ -168,8 +168,19 @@ impl Map for Lifted {
         Ok(())
     }
 
-    fn marginal(&self, _: Subset, _: usize) -> Result<Arc<dyn Map>> {
-        Err(Error::invalid("map", "is rotated, so it has no marginals: build it with rotate=False"))
+    fn marginal(&self, subset: Subset, k: usize) -> Result<Arc<dyn Map>> {
+        if k == self.dim() {
+            return Ok(Arc::new(self.clone()));
+        }
+        if self.subspace.is_some() {
+            let reason = "is rotated, so it has no marginals or conditionals: build it with rotate=False and no subspace";
+            return Err(Error::invalid("map", reason));
+        }
+        if subset == Subset::Last {
+            return Err(Error::invalid("subset", "cannot be \"last\" for this map"));
+        }
+        let (outer, inner) = (self.outer.marginal(subset, k)?, self.inner.marginal(subset, k)?);
+        Ok(Arc::new(Self { outer, subspace: None, inner }))
     }
 
     fn names(&self) -> Option<&[String]> {

@@ -3,7 +3,10 @@
 use std::fmt::Debug;
 use std::sync::Arc;
 
-use super::{Direction, Record, apply, differences, unsaveable};
+use super::batch::check_finite;
+use super::{
+    Conditionals, Direction, Given, Record, Slices, apply, apply_given, differences, unsaveable,
+};
 use crate::math::normal;
 use crate::math::sobol::Sobol;
 use crate::run::{Error, Purpose, Result, Silent, fill_normal, stream, zeros};
@@ -111,6 +114,32 @@ pub trait Map: Debug + Send + Sync {
         Err(Error::invalid("map", "is not triangular, so it has no marginals"))
     }
 
+    /// The conditionals given the first or last `k` variables, for 1 ≤ k < d. By default they are
+    /// slices of the map, which needs [`marginal`](Self::marginal) and an inverse.
+    fn conditionals(&self, subset: Subset, k: usize) -> Result<Box<dyn Conditionals>> {
+        if subset == Subset::Last && !self.is_product() {
+            return Err(needs_independence());
+        }
+        Slices::of(self.marginal(subset, self.dim())?, subset, k)
+    }
+
+    /// The map of the other variables, given that the first or last ones are `y`.
+    ///
+    /// ```
+    /// use pullback::map::Affine;
+    /// use pullback::{Map, Subset};
+    ///
+    /// let joint = Affine::from_covariance(&[0.0, 0.0], &[4.0, 2.0, 2.0, 2.0])?;
+    /// let given_three = joint.condition(&[3.0], Subset::First)?;
+    /// assert_eq!(given_three.eval_irt(&[0.0, 1.0])?.points, [1.5, 2.5]);
+    /// # Ok::<(), pullback::Error>(())
+    /// ```
+    fn condition(&self, y: &[f64], subset: Subset) -> Result<Arc<dyn Map>> {
+        Given::one(y).rest_of(self.dim())?;
+        check_finite("y", y, 0, y.len())?;
+        self.conditionals(subset, y.len())?.at(y)
+    }
+
     /// Whether each variable depends on its own reference coordinate alone.
     fn is_product(&self) -> bool {
         false
@@ -148,6 +177,17 @@ pub trait Map: Debug + Send + Sync {
         Ok(potentials)
     }
 
+    /// The conditional inverse Rosenblatt transport: x = T(r | y) and −log p(x | y) for each
+    /// reference point.
+    fn eval_cirt(&self, given: Given, rs: &[f64]) -> Result<Transported> {
+        transported_given(self, given, Direction::Forward, rs)
+    }
+
+    /// −log p(x | y) for each point; p is normalised.
+    fn eval_potential_cond(&self, given: Given, xs: &[f64]) -> Result<Vec<f64>> {
+        Ok(transported_given(self, given, Direction::Inverse, xs)?.potentials)
+    }
+
     /// p(x) for each point.
     fn eval_pdf(&self, xs: &[f64]) -> Result<Vec<f64>> {
         Ok(self.eval_potential(xs)?.into_iter().map(|potential| (-potential).exp()).collect())
@@ -180,6 +220,24 @@ fn transported<M: Map + ?Sized>(
     let mut potentials = zeros(direction.argument(), &[source.len() / map.dim()])?;
     apply(map, direction, Some(source), Some(&mut points), Some(&mut potentials), &Silent)?;
     Ok(Transported { points, potentials })
+}
+
+fn transported_given<M: Map + ?Sized>(
+    map: &M,
+    given: Given,
+    direction: Direction,
+    source: &[f64],
+) -> Result<Transported> {
+    let mut potentials = zeros(direction.argument(), &[source.len() / given.rest_of(map.dim())?])?;
+    let mut points = source.to_vec();
+    apply_given(map, given, direction, &mut points, &mut potentials, &Silent)?;
+    Ok(Transported { points, potentials })
+}
+
+/// Refuses the last variables of a map that is triangular only from the first.
+pub(super) fn needs_independence() -> Error {
+    let reason = "\"last\" needs a prior with independent variables: put those variables first";
+    Error::invalid("subset", reason)
 }
 
 /// Refuses a marginal of `k` variables out of `dim` unless 1 ≤ k ≤ dim.

@@ -5,13 +5,23 @@
 
 use std::ops::Range;
 
+use faer::{Mat, MatRef};
 use pulp::{Arch, Simd, WithSimd};
 
 use super::elementary::fused;
+use super::sums::dot;
 use crate::run::{Result, zeros};
 
 /// Points that go through the matrix together.
 const LANES: usize = 32;
+
+/// The Cholesky factor of BᵀB, for a matrix B with no fewer rows than columns. As B = Q R gives
+/// BᵀB = RᵀR, it is found without squaring B.
+pub(crate) fn lower_root(matrix: MatRef<'_, f64>) -> Mat<f64> {
+    let factors = matrix.qr();
+    let upper = factors.thin_R();
+    Mat::from_fn(upper.ncols(), upper.ncols(), |i, j| upper[(j, i)] * upper[(j, j)].signum())
+}
 
 /// A square lower-triangular matrix. A diagonal one takes O(d) memory and time.
 #[derive(Debug, Clone, PartialEq)]
@@ -71,6 +81,12 @@ impl Triangular {
             std::cmp::Ordering::Greater if !self.is_diagonal() => self.row(row)[column],
             _ => 0.0,
         }
+    }
+
+    /// The product of `head` with the first entries of a row, all of them below the diagonal.
+    #[inline]
+    pub(crate) fn row_times(&self, row: usize, head: &[f64]) -> f64 {
+        if self.is_diagonal() { 0.0 } else { dot(head, self.row(row)) }
     }
 
     /// The square block of the given rows and columns.

@@ -191,6 +191,28 @@ impl<F: Fn(&[f64]) -> Vec<f64> + Send + Sync> Quantity for F {
     }
 }
 
+impl Quantity for &dyn Quantity {
+    fn evaluate(&self, points: &[f64], dim: usize, outputs: &mut Vec<f64>) -> Result<()> {
+        (**self).evaluate(points, dim, outputs)
+    }
+
+    fn is_concurrent(&self) -> bool {
+        (**self).is_concurrent()
+    }
+
+    fn is_pointwise(&self) -> bool {
+        (**self).is_pointwise()
+    }
+
+    fn overlap(&self) -> Option<&Overlap> {
+        (**self).overlap()
+    }
+
+    fn workers(&self) -> Option<&dyn Workers> {
+        (**self).workers()
+    }
+}
+
 /// Refuses a quantity of interest that has no outputs, or not as many as it had `before`.
 pub fn check_quantity_width(before: usize, now: usize) -> Result<()> {
     match now {

@@ -14,7 +14,7 @@ pub use evaluator::{Evaluator, OnError, Returns, Tally};
 pub use function::{Batched, Model, Quantity, WithGradient, check_quantity_width};
 pub use gaussian_likelihood::GaussianLikelihood;
 pub use problem::{InferenceProblem, Problem, SamplingProblem};
-pub use pulled_back_values::{PulledBackValues, eval_irt_pullback};
+pub use pulled_back_values::{PulledBackValues, eval_cirt_pullback, eval_irt_pullback};
 pub use states::{Densities, Site, States};
 pub use target::Target;
 pub(crate) use target::next_batch_len;

@@ -1,14 +1,14 @@
 //! A potential pulled back through a map, at given reference points.
 
 use super::{Evaluator, Model, OnError, Returns, Tally};
-use crate::map::{Direction, Map, apply};
+use crate::map::{Direction, Given, Map, apply, apply_given};
 use crate::math::normal;
 use crate::run::{Monitor, Result, zeros};
 
 /// Points given to the model in one call.
 const BATCH_POINTS: usize = 4096;
 
-/// What [`eval_irt_pullback`] returns.
+/// What [`eval_irt_pullback`] and [`eval_cirt_pullback`] return.
 #[derive(Debug, Clone, PartialEq)]
 pub struct PulledBackValues {
     /// Φ(T(r)) + log p(T(r)) − log ρ(r) for each point.
@@ -32,11 +32,40 @@ pub fn eval_irt_pullback(
     let dim = map.dim();
     let mut xs = zeros("rs", &[rs.len()])?;
     let mut pulled_back = zeros("rs", &[rs.len() / dim])?;
-    let mut potentials = zeros("rs", &[rs.len() / dim])?;
     apply(map, Direction::Forward, Some(rs), Some(&mut xs), Some(&mut pulled_back), monitor)?;
+    pull_back(potential, [rs, &xs], pulled_back, dim, BATCH_POINTS, monitor)
+}
 
+/// The same through the conditionals of `map`. `potential` takes the variables that are not given.
+///
+/// With one y for each point, a potential of batches gets all points in one call and in their order,
+/// so that it can match them to their y.
+pub fn eval_cirt_pullback(
+    potential: &dyn Model,
+    map: &dyn Map,
+    given: Given,
+    rs: &[f64],
+    monitor: &dyn Monitor,
+) -> Result<PulledBackValues> {
+    let dim = given.rest_of(map.dim())?;
+    let (mut xs, mut pulled_back) = (rs.to_vec(), zeros("rs", &[rs.len() / dim])?);
+    apply_given(map, given, Direction::Forward, &mut xs, &mut pulled_back, monitor)?;
+    let batch = if given.ys.len() > given.size { pulled_back.len() } else { BATCH_POINTS };
+    pull_back(potential, [rs, &xs], pulled_back, dim, batch, monitor)
+}
+
+/// `pulled_back` comes with the map's own potentials at `xs`.
+fn pull_back(
+    potential: &dyn Model,
+    [rs, xs]: [&[f64]; 2],
+    mut pulled_back: Vec<f64>,
+    dim: usize,
+    batch: usize,
+    monitor: &dyn Monitor,
+) -> Result<PulledBackValues> {
+    let mut potentials = zeros("rs", &[pulled_back.len()])?;
     let mut evaluator = Evaluator::new(potential, Returns::Potential, OnError::Raise);
-    for (points, values) in xs.chunks(BATCH_POINTS * dim).zip(potentials.chunks_mut(BATCH_POINTS)) {
+    for (points, values) in xs.chunks(batch * dim).zip(potentials.chunks_mut(batch)) {
         evaluator.log_densities(points, values)?;
         values.iter_mut().for_each(|log_density| *log_density = -*log_density);
         monitor.check()?;

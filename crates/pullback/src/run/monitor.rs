@@ -16,6 +16,13 @@ pub enum Progress {
         /// Model evaluations so far.
         evaluations: u64,
     },
+    /// The directions that the data inform have been found.
+    Subspace {
+        /// Their number.
+        dim: usize,
+        /// Model evaluations so far.
+        evaluations: u64,
+    },
     /// A round of draw, evaluate and refit has ended.
     Round {
         /// Its position, counted from 1.
@@ -65,6 +72,9 @@ impl fmt::Display for Progress {
         match self {
             Self::Modes { found, evaluations } => {
                 write!(f, "mode search: {found} found, {evaluations} evaluations")
+            }
+            Self::Subspace { dim, evaluations } => {
+                write!(f, "subspace: dimension {dim}, {evaluations} evaluations")
             }
             Self::Round { number, components, hellinger, evaluations } => {
                 let plural = if *components == 1 { "" } else { "s" };

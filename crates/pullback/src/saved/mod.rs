@@ -24,10 +24,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use self::file::Refusal;
+use crate::amortised::JointMap;
 use crate::dirt::{Dirt, MixtureMap};
 use crate::distribution::Prior;
 use crate::field::{KarhunenLoeve, LowRankLaplace};
-use crate::map::{Affine, Composition, Lifted, Map, Record};
+use crate::map::{Affine, Composition, Conditional, GaussianMixture, Lifted, Map, Record};
 use crate::run::{Error, Result, write_atomically};
 
 /// The contents of the file for `map`. A map that holds the user's own code is refused by name.
@@ -47,6 +48,7 @@ pub fn save(map: &dyn Map, path: impl AsRef<Path>) -> Result<()> {
 pub enum SavedMap {
     Dirt(Dirt),
     Mixture(MixtureMap),
+    Joint(JointMap),
     Prior(Prior),
     Gaussian(Affine),
     KarhunenLoeve(KarhunenLoeve),
@@ -74,6 +76,7 @@ impl SavedMap {
         match self {
             Self::Dirt(map) => Arc::new(map),
             Self::Mixture(map) => Arc::new(map),
+            Self::Joint(map) => Arc::new(map),
             Self::Prior(map) => Arc::new(map),
             Self::Gaussian(map) => Arc::new(map),
             Self::KarhunenLoeve(map) => Arc::new(map),
@@ -97,11 +100,14 @@ impl SavedMap {
         Ok(match record.kind.as_str() {
             "dirt" => Self::Dirt(Dirt::from_record(record, read)?),
             "mixture" => Self::Mixture(MixtureMap::from_record(record, read)?),
+            "joint" => Self::Joint(JointMap::from_record(record, read)?),
             "prior" => Self::Prior(Prior::from_record(record)?),
             "affine" => Self::Gaussian(Affine::from_record(record)?),
             "karhunen_loeve" => Self::KarhunenLoeve(KarhunenLoeve::from_record(record)?),
             "low_rank_laplace" => Self::LowRankLaplace(LowRankLaplace::from_record(record, read)?),
             "composition" => Self::Other(Arc::new(Composition::from_record(record, read)?)),
+            "conditional" => Self::Other(Conditional::from_record(record, read)?),
+            "gaussian_mixture" => Self::Other(Arc::new(GaussianMixture::from_record(record)?)),
             "lifted" => Self::Other(Arc::new(Lifted::from_record(record, read)?)),
             _ => return Err(record.fault("is no kind of map that this pullback knows")),
         })

@@ -11,7 +11,7 @@ use crate::distribution::Law;
 use crate::field::Truncation;
 use crate::map::Subset;
 use crate::run::{Purpose, Silent, Stream, stream};
-use crate::{Basis, DirtOptions, SampleOptions, sample};
+use crate::{Basis, DirtOptions, JointOptions, SampleOptions, sample};
 
 static MAPS: LazyLock<Vec<Arc<dyn Map>>> = LazyLock::new(|| one_of_each_kind().unwrap());
 
@@ -30,7 +30,15 @@ fn one_of_each_kind() -> Result<Vec<Arc<dyn Map>>> {
     let options = SampleOptions { ess: 100, seed: Some(1), ..Default::default() };
     let mixture = sample(&log_likelihood, prior.clone(), &options, &Silent)?.map;
     let kernel = |s: &f64, t: &f64| (-(s - t).powi(2)).exp();
+    let forward = |x: &[f64]| vec![x[0] * x[0] + x[2], x[0] * x[0] + x[2], x[1]];
+    let options = JointOptions { max_evaluations: 300, seed: Some(1), ..Default::default() };
+    let joint = JointMap::build(&forward, prior.clone(), &Affine::standard(3)?, &options, &Silent)?;
     Ok(vec![
+        joint.condition(&[1.0, 2.0, 0.5], Subset::First)?,
+        joint.marginal(Subset::First, 3)?,
+        Arc::new(joint),
+        train.condition(&[0.5], Subset::First)?,
+        train.condition(&[0.5], Subset::Last)?,
         train.marginal(Subset::First, 2)?,
         train.marginal(Subset::Last, 2)?.marginal(Subset::Last, 1)?,
         build(train.clone(), one_layer)?,

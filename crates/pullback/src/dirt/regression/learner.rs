@@ -249,6 +249,24 @@ impl Learner {
         Ok(())
     }
 
+    /// Goes on beyond [`improve`](Self::improve) until the fit is within the Hellinger distance
+    /// `goal`, or has stalled.
+    pub fn pursue(
+        &mut self,
+        goal: f64,
+        wanted: f64,
+        target: &mut Target,
+        stream: &mut Stream,
+    ) -> Result<()> {
+        self.improve(wanted, target, stream)?;
+        while self.fit.error > goal && self.rounds.len() < MOST_ROUNDS && !self.has_stalled(wanted)
+        {
+            self.least_rounds = self.rounds.len() + 1;
+            self.improve(wanted, target, stream)?;
+        }
+        Ok(())
+    }
+
     /// Adds a component for each hill that a climb reached, and that the fit leaves out.
     fn cover_tops(&mut self, target: &mut Target) -> Result<()> {
         let (dim, mut looks) = (self.fit.dim as f64, 0);
