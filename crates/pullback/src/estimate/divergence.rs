@@ -1,6 +1,7 @@
 //! How far a map is from its target, from the weights of its draws.
 
-use super::WeightTally;
+use super::weights::largest_log_weight;
+use crate::math::column::vectorised;
 use crate::math::elementary;
 use crate::math::sums::sum_over;
 use crate::run::Result;
@@ -28,7 +29,7 @@ pub struct Divergences {
 impl Divergences {
     /// From log π/p, at any offset, for independent draws from p.
     pub fn of(log_weights: &[f64]) -> Result<Self> {
-        let (count, offset) = (log_weights.len() as f64, WeightTally::of(log_weights)?.log_mean());
+        let (count, offset) = (log_weights.len() as f64, log_mean(log_weights)?);
         // For each divergence, the sums of f, f², f (w − 1) and w f′.
         let (mut sums, mut spread) = ([[0.0; 4]; 4], 0.0);
         let (mut logs, mut roots) = ([0.0; BLOCK], [0.0; BLOCK]);
@@ -39,12 +40,10 @@ impl Divergences {
                 *root = 0.5 * *log;
             }
             elementary::exp(roots);
-            let both = [&*logs, &*roots];
-            add(&mut sums[0], both, |_, s| (0.5 * (s - 1.0).powi(2), 0.5 * s * (s - 1.0)));
-            add(&mut sums[1], both, |l, s| (s * s * (l - 1.0) + 1.0, s * s * l));
-            add(&mut sums[2], both, |l, s| (s * s - 1.0 - l, s * s - 1.0));
-            add(&mut sums[3], both, |l, s| (0.5 * (s * s - 1.0).abs(), (0.5 * s * s).copysign(l)));
-            spread += sum_over([&*roots], |[s]| (s * s - 1.0).powi(2));
+            vectorised(
+                #[inline(always)]
+                || add_block(&mut sums, &mut spread, [logs, roots]),
+            );
         }
         let [squared, kl, reverse_kl, total_variation] = sums.map(|sums| {
             let [mean, square, cross, c] = sums.map(|sum| sum / count);
@@ -61,6 +60,27 @@ impl Divergences {
             total_variation,
         })
     }
+}
+
+fn log_mean(log_weights: &[f64]) -> Result<f64> {
+    let (largest, mut weights, mut sum) = (largest_log_weight(log_weights)?, [0.0; BLOCK], 0.0);
+    for block in log_weights.chunks(BLOCK) {
+        let weights = &mut weights[..block.len()];
+        weights.iter_mut().zip(block).for_each(|(weight, log)| *weight = log - largest);
+        elementary::exp(weights);
+        sum += sum_over([weights], |[weight]| weight);
+    }
+    Ok(largest + (sum / log_weights.len() as f64).ln())
+}
+
+/// `both` holds log w and √w. Multiples of w − 1, whose mean is 0, make each f(w) small near w = 1.
+#[inline(always)]
+fn add_block(sums: &mut [[f64; 4]; 4], spread: &mut f64, both: [&[f64]; 2]) {
+    add(&mut sums[0], both, |_, s| (0.5 * (s - 1.0).powi(2), 0.5 * s * (s - 1.0)));
+    add(&mut sums[1], both, |l, s| (s * s * (l - 1.0) + 1.0, s * s * l));
+    add(&mut sums[2], both, |l, s| (s * s - 1.0 - l, s * s - 1.0));
+    add(&mut sums[3], both, |l, s| (0.5 * (s * s - 1.0).abs(), (0.5 * s * s).copysign(l)));
+    *spread += sum_over(both, |[_, s]| (s * s - 1.0).powi(2));
 }
 
 /// `term` gives f(w) and w f′(w), from log w and √w.

@@ -56,17 +56,9 @@ impl WeightTally {
 
     /// The tally of all of `log_weights`. Each must be finite or −∞, and one at least finite.
     pub fn of(log_weights: &[f64]) -> Result<Self> {
+        largest_log_weight(log_weights)?;
         let mut tally = Self::new(log_weights.len());
-        for &log_weight in log_weights {
-            if log_weight.is_nan() || log_weight == f64::INFINITY {
-                let reason = format!("must be finite or -inf, but holds {log_weight}");
-                return Err(Error::invalid("log_weights", reason));
-            }
-            tally.add(log_weight);
-        }
-        if tally.sum == 0.0 {
-            return Err(Error::invalid("log_weights", "must give some draw a positive weight"));
-        }
+        log_weights.iter().for_each(|&log_weight| tally.add(log_weight));
         Ok(tally)
     }
 
@@ -97,11 +89,6 @@ impl WeightTally {
         (log_weight - self.largest).exp() / self.sum
     }
 
-    /// The logarithm of the mean weight.
-    pub fn log_mean(&self) -> f64 {
-        self.largest + (self.sum / self.count as f64).ln()
-    }
-
     /// The summary, or an error if no weight is positive.
     pub fn summary(&self) -> Result<WeightSummary> {
         if self.sum == 0.0 {
@@ -113,7 +100,7 @@ impl WeightTally {
         let (count, ess) = (self.count as f64, self.sum * self.sum / self.sum_of_squares);
         let relative_variance = (count / ess - 1.0).max(0.0) / (count - 1.0);
         Ok(WeightSummary {
-            log_evidence: self.log_mean(),
+            log_evidence: self.largest + (self.sum / count).ln(),
             log_evidence_error: if count > 1.0 { relative_variance.sqrt() } else { f64::INFINITY },
             ess,
             pareto_k: self.pareto_k(),
@@ -135,6 +122,18 @@ impl WeightTally {
         let excesses: Vec<f64> = excesses.filter(|&excess| excess > 0.0).collect();
         if excesses.len() < MIN_TAIL_LEN { f64::INFINITY } else { pareto_shape(&excesses) }
     }
+}
+
+/// The largest of log weights that are each finite or −∞, and not all −∞.
+pub(super) fn largest_log_weight(log_weights: &[f64]) -> Result<f64> {
+    if let Some(bad) = log_weights.iter().find(|value| value.is_nan() || **value == f64::INFINITY) {
+        return Err(Error::invalid("log_weights", format!("must be finite or -inf, but holds {bad}")));
+    }
+    let largest = log_weights.iter().copied().fold(f64::NEG_INFINITY, f64::max);
+    if largest == f64::NEG_INFINITY {
+        return Err(Error::invalid("log_weights", "must give some draw a positive weight"));
+    }
+    Ok(largest)
 }
 
 fn descending(a: &f64, b: &f64) -> std::cmp::Ordering {
