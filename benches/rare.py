@@ -96,6 +96,9 @@ EVENTS = {
         2, lambda xs: np.maximum(0.2 * (xs[:, 0] - 6), np.maximum(2 * (xs[:, 1] - 4.5), -3)), 0,
         tail(6) + tail(4.5)
     ),
+    "cliff, d = 50": Event(
+        50, lambda xs: np.where(along(xs[:, 1:]) > 4, np.inf, xs[:, 0]), 5, tail(4) + tail(5)
+    ),
     "sum, d = 1000": Event(1000, along, 5, tail(5)),
     "posterior, d = 2": after_data(2, 4.5),
     "posterior, d = 20": after_data(20, 6),

@@ -61,6 +61,16 @@ def test_other_shapes_of_event_and_response(response, threshold, dim, probabilit
     assert_right(estimate(response, threshold, dim), probability)
 
 
+@pytest.mark.parametrize("seed", [1, 2, 3])
+@pytest.mark.parametrize("dim", [20, 100])
+@pytest.mark.parametrize("slope", [30, np.inf])
+def test_a_likelier_region_behind_a_steep_branch_or_a_cliff(slope, dim, seed):
+    def response(xs):
+        return np.maximum(xs[:, 0] - 5, slope * (along(xs[:, 1:]) - 4))
+
+    assert_right(estimate(response, 0, dim, seed=seed), 1 - norm.cdf(5) * norm.cdf(4))
+
+
 def test_the_standard_error_is_honest():
     runs = [estimate(along, 4, 2, seed=seed, relative_error=0.05) for seed in range(60)]
     gaps = np.array([(run.probability - norm.sf(4)) / run.standard_error for run in runs])
@@ -146,6 +156,8 @@ def test_an_event_that_cannot_happen_and_bad_arguments_are_named():
             estimate(response, 2, 2)
     with pytest.raises(ValueError, match="threshold must be finite"):
         estimate(along, np.nan, 2)
+    with pytest.raises(ValueError, match="gradient has no use"):
+        estimate(along, 3, 2, gradient=np.ones_like, log_likelihood=along)
     for name, value in [("relative_error", 0), ("relative_error", 2), ("max_evaluations", 10)]:
         with pytest.raises(ValueError, match=name):
             estimate(along, 3, 2, **{name: value})

@@ -1,5 +1,6 @@
 import copy
 import json
+import os
 import pickle
 import struct
 from pathlib import Path
@@ -128,6 +129,18 @@ def test_bad_files_are_refused_by_their_cause(dirt, tmp_path):
     with pytest.raises(OSError, match="folder"):
         dirt.save(tmp_path / "folder")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["folder", "map"]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs links and pipes")
+def test_a_link_is_followed_and_a_pipe_is_not_replaced(tmp_path):
+    (tmp_path / "link").symlink_to("map")
+    for _ in "new", "replaced":
+        PRIOR.save(tmp_path / "link")
+        assert (tmp_path / "link").is_symlink() and (tmp_path / "map").is_file()
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(OSError, match="not a regular file"):
+        PRIOR.save(tmp_path / "pipe")
+    assert (tmp_path / "pipe").is_fifo()
 
 
 @pytest.mark.parametrize("name", ["dirt", "mixture", "laplace"])

@@ -5,6 +5,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyTuple};
 
 use crate::arguments::{self, count, optional, real};
+use crate::error::invalid;
 use crate::estimator::PySampleEstimator;
 use crate::map::PyMap;
 use crate::model::PyModel;
@@ -58,6 +59,11 @@ pub fn rare_event<'py>(
     let log_likelihood = log_likelihood
         .map(|model| PyModel::new("log_likelihood", model, vectorized))
         .transpose()?;
+    if gradient.is_some() && log_likelihood.as_ref().is_some_and(|model| !model.has_gradient()) {
+        let reason =
+            "has no use unless log_likelihood has one too: give that as a Piece with a gradient";
+        return Err(invalid("gradient", reason));
+    }
     let (threshold, map) = (real("threshold", threshold)?, PyMap::from_argument("prior", prior)?);
     let max_evaluations = optional("max_evaluations", max_evaluations, count)?.map(|n| n as u64);
     let options = RareEventOptions { relative_error, max_evaluations, on_error, seed };

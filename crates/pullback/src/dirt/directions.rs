@@ -4,7 +4,6 @@ use faer::{Mat, MatRef};
 
 use super::target::{Extra, Target};
 use crate::map::{Map, Subspace};
-use crate::math::sums::sum_over;
 use crate::run::{Result, Stream, fill_normal};
 
 /// A gradient lies in a subspace if less than this share of its length is outside.
@@ -43,12 +42,18 @@ impl Directions {
                 confirmations = if this.subspace.dim() > before { 0 } else { confirmations + 1 };
             }
             if confirmations == CONFIRMATIONS {
-                for point in this.counterexample(target, stream)?.chunks_exact(dim) {
-                    this.take_in(target, point)?;
+                let Some(point) = this.counterexample(target, stream)? else {
+                    this.is_complete = true;
+                    break;
+                };
+                this.take_in(target, &point)?;
+                // Then ℓ jumps, in a direction that no gradient shows.
+                if this.subspace.dim() == before {
+                    break;
                 }
-                (this.is_complete, confirmations) = (this.subspace.dim() == before, 0);
+                confirmations = 0;
             }
-            if this.is_complete || this.subspace.dim() > MOST_DIRECTIONS {
+            if this.subspace.dim() > MOST_DIRECTIONS {
                 break;
             }
         }
@@ -87,26 +92,18 @@ impl Directions {
             if subspace.dim() > MOST_DIRECTIONS && gradients.nrows() > 1 {
                 break;
             }
-            let mut rest: Vec<f64> = gradient.iter().map(|entry| entry / scale).collect();
+            let rest: Vec<f64> = gradient.iter().map(|entry| entry / scale).collect();
             if self.gradients.len() < 4 * MOST_DIRECTIONS * point.len() {
                 self.gradients.extend(&rest);
             }
-            // Twice, since one pass of Gram-Schmidt loses orthogonality.
-            for _ in 0..if subspace.rows.is_empty() { 0 } else { 2 } {
-                let inside = subspace.project(&rest);
-                subspace.add(&mut rest, -1.0, &inside);
-            }
-            let length = sum_over([&rest], |[entry]| entry * entry).sqrt();
-            if length > OUTSIDE {
-                subspace.rows.extend(rest.iter().map(|entry| entry / length));
-            }
+            subspace.widen(rest, OUTSIDE);
         }
         Ok(scale.is_normal())
     }
 
-    /// Two points that agree within the subspace and differ in ℓ, or else none. A few gradients can
-    /// easily miss a branch, such as one term of a maximum.
-    fn counterexample(&self, target: &mut Target, stream: &mut Stream) -> Result<Vec<f64>> {
+    /// A point where ℓ changes along a line outside the subspace. A few gradients can easily miss a
+    /// branch, such as one term of a maximum.
+    fn counterexample(&self, target: &mut Target, stream: &mut Stream) -> Result<Option<Vec<f64>>> {
         let dim = self.subspace.full_dim;
         let mut points = vec![0.0; 2 * PAIRS * dim];
         fill_normal(stream, &mut points);
@@ -120,13 +117,32 @@ impl Directions {
         let mut finite: Vec<f64> =
             values.iter().copied().filter(|value| value.is_finite()).collect();
         finite.sort_unstable_by(f64::total_cmp);
-        let Some(&median) = finite.get(finite.len() / 2) else { return Ok(Vec::new()) };
+        let Some(&median) = finite.get(finite.len() / 2) else { return Ok(None) };
         let spread = finite[finite.len() * 3 / 4] - finite[finite.len() / 4];
         let differs = |pair: &[f64]| {
             (pair[0] - pair[1]).abs() > NOTICEABLE * (spread + (pair[0] - median).abs())
                 && (pair[0] + pair[1]).is_finite()
         };
         let found = values.chunks_exact(2).position(differs);
-        Ok(found.map_or(Vec::new(), |at| points[2 * at * dim..][..2 * dim].to_vec()))
+        found.map(|at| steepest(target, &points[2 * at * dim..][..2 * dim])).transpose()
     }
+}
+
+/// The foot of the steepest stretch of ℓ between two points.
+fn steepest(target: &mut Target, ends: &[f64]) -> Result<Vec<f64>> {
+    const STRETCHES: usize = 16;
+    let (dim, mut ends, mut foot) = (ends.len() / 2, ends.to_vec(), 0);
+    for _ in 0..2 {
+        let (from, to) = ends.split_at(dim);
+        let point = |at: usize| {
+            from.iter().zip(to).map(move |(a, b)| a + (b - a) * at as f64 / STRETCHES as f64)
+        };
+        let points: Vec<f64> = (0..=STRETCHES).flat_map(point).collect();
+        let values = target.evaluate_with(&points, Extra::Nothing)?.log_likelihoods;
+        let change = |at: &usize| (values[at + 1] - values[*at]).abs().max(0.0);
+        let at = (0..STRETCHES).max_by(|a, b| change(a).total_cmp(&change(b))).unwrap_or(0);
+        (ends, foot) =
+            (points[at * dim..][..2 * dim].to_vec(), usize::from(values[at + 1] < values[at]));
+    }
+    Ok(ends[foot * dim..][..dim].to_vec())
 }

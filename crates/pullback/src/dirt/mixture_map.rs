@@ -38,6 +38,12 @@ impl MixtureMap {
         Self { lifted, proposal, fit: Arc::new(fit.clone()) }
     }
 
+    /// The prior itself.
+    pub(crate) fn of_prior(prior: Arc<dyn Map>) -> Self {
+        let plain = Blend::prior(prior.dim());
+        Self::new(prior, None, &plain.clone(), plain)
+    }
+
     pub(crate) fn from_record(mut record: Record, read: ReadMap) -> Result<Self> {
         let (outer, subspace) = Lifted::frame_from_record(&mut record, read)?;
         let dim = subspace.as_ref().map_or(outer.dim(), |subspace| subspace.dim());

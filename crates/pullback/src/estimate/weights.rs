@@ -127,7 +127,10 @@ impl WeightTally {
 /// The largest of log weights that are each finite or −∞, and not all −∞.
 pub(super) fn largest_log_weight(log_weights: &[f64]) -> Result<f64> {
     if let Some(bad) = log_weights.iter().find(|value| value.is_nan() || **value == f64::INFINITY) {
-        return Err(Error::invalid("log_weights", format!("must be finite or -inf, but holds {bad}")));
+        return Err(Error::invalid(
+            "log_weights",
+            format!("must be finite or -inf, but holds {bad}"),
+        ));
     }
     let largest = log_weights.iter().copied().fold(f64::NEG_INFINITY, f64::max);
     if largest == f64::NEG_INFINITY {

@@ -56,6 +56,19 @@ impl Subspace {
         }
     }
 
+    /// Adds the part of `vector` that lies outside, if that is longer than `least`.
+    pub fn widen(&mut self, mut vector: Vec<f64>, least: f64) {
+        // Twice, since one pass of Gram-Schmidt loses orthogonality.
+        for _ in 0..if self.rows.is_empty() { 0 } else { 2 } {
+            let inside = self.project(&vector);
+            self.add(&mut vector, -1.0, &inside);
+        }
+        let length = dot(&vector, &vector).sqrt();
+        if length > least {
+            self.rows.extend(vector.iter().map(|entry| entry / length));
+        }
+    }
+
     /// Gives each point the coordinates `vs` within the subspace, and leaves the rest of it.
     pub fn replace(&self, us: &mut [f64], vs: &[f64]) {
         let old = self.project(us);

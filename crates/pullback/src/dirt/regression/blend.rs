@@ -145,6 +145,17 @@ impl Blend {
         Self { prior_share: 1.0, ..Self::new(dim, Vec::new()) }
     }
 
+    /// Σ aₖ N(mₖ, I), for centres one after another and the logarithms of the aₖ.
+    pub fn of_unit_gaussians(centres: &[f64], log_weights: &[f64]) -> Result<Self> {
+        let dim = centres.len() / log_weights.len();
+        let component = |(centre, &log_mass): (&[f64], &f64)| {
+            let mode = Mode { centre: centre.to_vec(), log_mass, ..Mode::standard(dim) };
+            Component::gaussian(&mode, Order::Given)
+        };
+        let components = centres.chunks_exact(dim).zip(log_weights).map(component);
+        Ok(Self::new(dim, components.collect::<Result<_>>()?))
+    }
+
     pub fn log_mass(&self) -> f64 {
         self.components.iter().fold(f64::NEG_INFINITY, |sum, one| log_add(sum, one.log_weight))
     }

@@ -187,18 +187,6 @@ impl Learner {
         Ok(())
     }
 
-    /// If a cap has left the fit empty, moves the prior to the mean of the points `known`.
-    pub fn fall_back_on(&mut self, known: &[f64], target: &Target) -> Result<()> {
-        let (known, dim) = (target.project(known), self.fit.dim);
-        if self.fit.components.is_empty() && !known.is_empty() {
-            let sum = |j| known[j..].iter().step_by(dim).sum::<f64>();
-            let centre = (0..dim).map(|j| sum(j) / (known.len() / dim) as f64).collect();
-            let mode = Mode { centre, ..Mode::standard(dim) };
-            self.fit.components.push(Component::gaussian(&mode, Order::Given)?);
-        }
-        Ok(())
-    }
-
     /// Whether the point is in the bulk of a component.
     fn covers(&self, point: &[f64]) -> Result<bool> {
         let dim = self.fit.dim as f64;

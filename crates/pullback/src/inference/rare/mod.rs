@@ -1,10 +1,13 @@
 //! The probability that a response exceeds a threshold, however small it is.
 
+mod chains;
 mod event;
 mod integral;
 mod levels;
 mod result;
 mod run;
+mod scouting;
+mod shifts;
 mod smoothing;
 
 use std::sync::Arc;
@@ -55,17 +58,16 @@ impl RareEventOptions {
         if !threshold.is_finite() {
             return Err(Error::invalid("threshold", format!("must be finite, not {threshold}")));
         }
-        if !(1e-4..1.0).contains(&self.relative_error) {
+        if !(1e-3..1.0).contains(&self.relative_error) {
             let reason =
-                format!("must be at least 1e-4 and below 1, not {:?}", self.relative_error);
+                format!("must be at least 0.001 and below 1, not {:?}", self.relative_error);
             return Err(Error::invalid("relative_error", reason));
         }
         if self.budget() < FEWEST_EVALUATIONS {
             let reason = format!("must be at least {FEWEST_EVALUATIONS}, not {}", self.budget());
             return Err(Error::invalid("max_evaluations", reason));
         }
-        let draws = self.draws().min(self.budget() as f64) as usize;
-        crate::run::zeros("relative_error", &[draws, 3, dim]).map(drop)
+        Ok(())
     }
 }
 

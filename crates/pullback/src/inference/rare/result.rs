@@ -9,9 +9,9 @@ use super::RareEventOptions;
 use super::event::Event;
 use super::integral::Integral;
 use super::levels::Levels;
+use super::scouting::Missed;
 use crate::dirt::MixtureMap;
 use crate::estimate::{Draws, SampleEstimator, Samples, tail_doubt};
-use crate::math::sums::log_add;
 use crate::run::{Error, Result};
 use crate::saved::SavedMap;
 use crate::store::{Contents, Storable, StoredRun};
@@ -41,24 +41,26 @@ impl RareEventResult {
         part: &Integral<'e, 'a>,
         evidence: Option<&Integral<'e, 'a>>,
         levels: &Levels,
+        missed: &Missed,
         options: &RareEventOptions,
         seed: u64,
     ) -> Result<Self> {
-        let weights = part.weights().ok_or_else(|| {
+        let weights = part.draws.weights.ok_or_else(|| {
             Error::Failed(format!(
                 "none of {} draws fell in the event, whose probability is roughly {:.0e}: raise max_evaluations",
                 part.len(),
                 levels.event.1.exp()
             ))
         })?;
-        let log_evidence = evidence.and_then(Integral::weights).map_or(0.0, |all| all.log_evidence);
+        let log_evidence =
+            evidence.and_then(|all| all.draws.weights).map_or(0.0, |all| all.log_evidence);
         let relative_error =
             part.relative_error().hypot(evidence.map_or(0.0, Integral::relative_error));
 
         let mut doubts = Vec::new();
         for integral in [part].into_iter().chain(evidence) {
-            doubts.extend(integral.weights().as_ref().and_then(tail_doubt));
-            doubts.extend(integral.doubt());
+            doubts.extend(integral.draws.weights.as_ref().and_then(tail_doubt));
+            doubts.extend(integral.doubt.clone());
         }
         if relative_error > options.relative_error {
             doubts.push(format!(
@@ -66,14 +68,13 @@ impl RareEventResult {
                 options.relative_error
             ));
         }
-        let unseen = part.share_unseen(&levels.us, &levels.log_likelihoods)?;
-        if unseen > MOST_UNSEEN {
-            doubts.push(format!(
-                "{:.0}% of the points that the search found in the event are out of the map's reach, so the probability may be too low: run again with a smaller relative_error",
-                100.0 * unseen
-            ));
+        let unseen = part.unseen(&levels.particles)?.len() as f64 / levels.particles.len() as f64;
+        if unseen > MOST_UNSEEN || !missed.centres.is_empty() {
+            doubts.push("a part of the event is out of the map's reach, so the probability may be too low: estimate each way of failing by itself, with a response that rises smoothly towards it".into());
+        } else if missed.is_open {
+            doubts.push("the search for other ways of failing was cut short, so the probability may be too low: raise max_evaluations, or estimate each way by itself".into());
         }
-        let log_failed = part.draws.failed_log_weights.iter().fold(f64::MIN, |a, &b| log_add(a, b));
+        let log_failed = part.draws.log_failed.unwrap_or(f64::NEG_INFINITY);
         let failed = (log_failed - weights.log_evidence).exp() / part.len() as f64;
         if failed > relative_error {
             doubts.push(format!(

@@ -2,16 +2,20 @@
 
 use std::sync::Arc;
 
+use super::chains::Chains;
 use super::event::{Event, Smoothed};
 use super::integral::Integral;
-use super::levels::{self, Levels, POINTS};
+use super::levels::{self, POINTS};
+use super::scouting::{Missed, scout};
 use super::smoothing::Smoothing;
 use super::{RareEventOptions, RareEventResult};
 use crate::dirt::moments;
 use crate::estimate::{WeightTally, tail_doubt};
 use crate::map::{Affine, Lifted};
 use crate::mcmc::Stopped;
-use crate::run::{Error, Monitor, Progress, Purpose, Result, fill_normal, seed_or_fresh, stream};
+use crate::run::{
+    Error, Monitor, Progress, Purpose, Result, Stream, fill_normal, seed_or_fresh, stream,
+};
 
 /// No estimate rests on fewer draws, since they must show the tail of the weights.
 const LEAST_DRAWS: usize = 1024;
@@ -33,39 +37,54 @@ pub fn run(
         evidence.fit(&[], wanted)?;
         draw(&mut [evidence], event, 1.0, wanted, monitor)?;
     }
-    let levels = find_levels(event, evidence.as_ref(), seed, monitor)?;
+    let mut random = stream(seed, Purpose::Proposal, 0);
+    let (frame, starts) = frame_and_starts(event, evidence.as_ref(), &mut random)?;
+    let mut chains = Chains::new(event, frame, random, monitor);
+    let levels = levels::climb(&mut chains, starts)?;
 
     let smoothing = Smoothing::new(&levels.passed, levels.event);
     let smoothed = Smoothed { event, smoothing: Some(&smoothing) };
     let mut part = Integral::new(&smoothed, seed, monitor);
+    let mut missed = Missed::default();
     if evidence.is_some() || (-levels.event.1).exp_m1() * options.draws() > wanted + FITTING_COST {
-        part.fit(&levels.us, wanted)?;
+        part.fit(&levels.particles, wanted)?;
+        part.extend(LEAST_DRAWS.min(event.affordable() as usize / 2), LARGEST_BATCH)?;
+        let log_mean = |one: &Integral| one.draws.weights.map(|weights| weights.log_evidence);
+        let log_evidence = evidence.as_ref().and_then(log_mean).unwrap_or(0.0);
+        let log_probability = log_mean(&part).map_or(levels.event.1, |sum| sum - log_evidence);
+        let negligible = log_probability + (0.1 * options.relative_error).ln();
+        missed = scout(&mut chains, &part, &levels, negligible)?;
+        // Copies of the prior are too wide for a posterior, whose missed regions stay a doubt.
+        if !missed.centres.is_empty() && evidence.is_none() {
+            part.shift_to([part.centres()?, std::mem::take(&mut missed.centres)].concat())?;
+        }
     }
     let mut integrals: Vec<_> = [&mut part].into_iter().chain(&mut evidence).collect();
     let outcome = draw(&mut integrals, event, options.relative_error, wanted, monitor);
-    let result = RareEventResult::new(event, &part, evidence.as_ref(), &levels, options, seed);
+    let result =
+        RareEventResult::new(event, &part, evidence.as_ref(), &levels, &missed, options, seed);
     match outcome {
         Ok(()) => Ok(result?),
         Err(error) => Err(Stopped { error, partial: result.ok().map(Box::new) }),
     }
 }
 
-/// The chains move about the prior, or about the Gaussian with the posterior's moments.
-fn find_levels(
+/// The prior, or the Gaussian with the posterior's moments; and draws from that prior or posterior.
+fn frame_and_starts(
     event: &Event,
     evidence: Option<&Integral>,
-    seed: u64,
-    monitor: &dyn Monitor,
-) -> Result<Levels> {
+    random: &mut Stream,
+) -> Result<(Lifted, Vec<f64>)> {
     let (outer, dim) = (event.prior.clone(), event.prior.dim());
-    let (mut random, mut us) = (stream(seed, Purpose::Proposal, 0), vec![0.0; POINTS * dim]);
+    let mut us = vec![0.0; POINTS * dim];
     let mut frame = Lifted { outer, subspace: None, inner: Arc::new(Affine::standard(dim)?) };
-    fill_normal(&mut random, &mut us);
+    fill_normal(random, &mut us);
     if let Some(Integral { map, draws, .. }) = evidence {
-        let tally = WeightTally::of(&draws.log_weights).map_err(|_| {
+        let log_weights = &draws.log_weights[..draws.us.len() / dim];
+        let tally = WeightTally::of(log_weights).map_err(|_| {
             Error::Failed("the likelihood is zero at every draw from its map".into())
         })?;
-        let weights: Vec<f64> = draws.log_weights.iter().map(|&w| tally.normalise(w)).collect();
+        let weights: Vec<f64> = log_weights.iter().map(|&w| tally.normalise(w)).collect();
         if let Some(gaussian) = moments(&map.lifted.project(&draws.us), &weights, None) {
             frame.inner = Arc::new(Affine::from_precision(&gaussian.centre, &gaussian.precision)?);
             frame.subspace.clone_from(&map.lifted.subspace);
@@ -78,7 +97,7 @@ fn find_levels(
             chosen = end;
         }
     }
-    levels::climb(event, &frame, us, &mut random, monitor)
+    Ok((frame, us))
 }
 
 /// Draws until the relative error of the integrals' ratio is `tolerance`, or the budget is spent.
@@ -96,7 +115,7 @@ fn draw(
         let excess = variances.iter().sum::<f64>() / tolerance.powi(2) - 1.0;
         let affordable = event.affordable() as usize;
         if let Some(short) = integrals.iter_mut().find(|one| one.len() < LEAST_DRAWS) {
-            short.extend((LEAST_DRAWS - short.len()).min(affordable.div_ceil(2)))?;
+            short.extend((LEAST_DRAWS - short.len()).min(affordable.div_ceil(2)), LARGEST_BATCH)?;
             continue;
         }
         let can_refit = |one: &Integral| one.restarts < MOST_RESTARTS && affordable > 8 * one.len();
@@ -116,8 +135,9 @@ fn draw(
         let missing = (done as f64 * excess) as usize;
         let total = done.saturating_add(missing);
         monitor.report(&Progress::Sampling { done, total, acceptance_rate: None });
-        let count = missing.min(done).clamp(LEAST_BATCH, LARGEST_BATCH);
-        integrals[best].extend(count.min(affordable))?;
+        // The error is noisy, so the last stretch is taken in shrinking steps.
+        let count = (missing / 2).min(done).max(LEAST_BATCH).max(done / 100);
+        integrals[best].extend(count.min(affordable), LARGEST_BATCH)?;
     }
     Ok(())
 }
@@ -127,5 +147,5 @@ fn is_poor(integral: &Integral, tolerance: f64) -> bool {
     let count = integral.len() as f64;
     let missing = count * ((integral.relative_error() / tolerance).powi(2) - 1.0);
     let cost = (FITTING_COST + 3.0 / tolerance.powi(2)) * 2.0_f64.powi(integral.restarts as i32);
-    missing > cost || integral.weights().is_none_or(|weights| tail_doubt(&weights).is_some())
+    missing > cost || integral.draws.weights.is_none_or(|weights| tail_doubt(&weights).is_some())
 }
