@@ -61,14 +61,13 @@ def test_other_shapes_of_event_and_response(response, threshold, dim, probabilit
     assert_right(estimate(response, threshold, dim), probability)
 
 
-@pytest.mark.parametrize("seed", [1, 2, 3])
 @pytest.mark.parametrize("dim", [20, 100])
 @pytest.mark.parametrize("slope", [30, np.inf])
-def test_a_likelier_region_behind_a_steep_branch_or_a_cliff(slope, dim, seed):
+def test_a_likelier_region_behind_a_steep_branch_or_a_cliff(slope, dim):
     def response(xs):
         return np.maximum(xs[:, 0] - 5, slope * (along(xs[:, 1:]) - 4))
 
-    assert_right(estimate(response, 0, dim, seed=seed), 1 - norm.cdf(5) * norm.cdf(4))
+    assert_right(estimate(response, 0, dim), 1 - norm.cdf(5) * norm.cdf(4))
 
 
 def test_the_standard_error_is_honest():

@@ -17,8 +17,9 @@ const REACH: f64 = 2.3;
 /// A point belongs to a known region if it has come this share of the way to its centre.
 const ALIGNED: f64 = 0.6;
 const CHAINS: usize = 16;
-/// The steps in which a chain forgets a wide start.
+/// The steps in which a chain forgets a wide start, unless it is still unusually far out.
 const SETTLING: usize = 96;
+const MOST_STEPS: usize = 1000;
 const MOST_REGIONS: usize = 6;
 
 /// The regions that the map cannot reach.
@@ -61,18 +62,26 @@ pub fn scout(
         .collect();
     strays.sort_by(|a, b| a.0.total_cmp(&b.0));
     let mut strays: Vec<_> = strays.into_iter().take(CHAINS).map(|stray| stray.1).collect();
-    for _ in 0..if strays.is_empty() { 0 } else { SETTLING } {
+    let usual = dim as f64 + 3.0 * (2.0 * dim as f64).sqrt() + 2.0 * (REACH * width).powi(2);
+    for step in 0..MOST_STEPS {
+        strays.retain(|one| alignment(&one.reference, &known) < ALIGNED);
+        let is_far =
+            |one: &Particle| step < SETTLING || dot(&one.reference, &one.reference) > usual;
+        if !strays.iter().any(is_far) || cannot_afford(CHAINS) {
+            break;
+        }
         chains.advance(&mut strays, floor)?;
     }
 
-    let mut seen = Vec::new();
+    let (mut seen, mut searches) = (known, 0);
     for start in part.unseen(&[strays, levels.particles.clone()].concat())? {
         // A mean of many variables takes about as many effective draws.
-        let steps = (3 * dim).clamp(SETTLING, 1000);
+        let steps = (3 * dim).clamp(SETTLING, MOST_STEPS);
         if alignment(&start.reference, &seen) >= ALIGNED {
             continue;
         }
-        if seen.len() == MOST_REGIONS || cannot_afford(2 * CHAINS * steps) {
+        searches += 1;
+        if searches > MOST_REGIONS || cannot_afford(2 * CHAINS * steps) {
             missed.is_open = true;
             break;
         }
@@ -85,7 +94,8 @@ pub fn scout(
             }
         }
         // The mean of a tail beyond β is below β + 1/β; the rest allows for noise.
-        if xsf::log_ndtr(1.0 - dot(&centre, &centre).sqrt()) > negligible {
+        let matters = xsf::log_ndtr(1.0 - dot(&centre, &centre).sqrt()) > negligible;
+        if matters && alignment(&centre, &seen) < ALIGNED {
             missed.centres.push(centre.clone());
         }
         seen.push(centre);
