@@ -13,6 +13,7 @@ use crate::error::{invalid, stop_with, to_python};
 use crate::job;
 use crate::mcmc::call::{Call, NewArguments, call};
 use crate::model::call_with;
+use crate::piece::PyPiece;
 
 /// The log-likelihood of `data` that are `forward(x)` plus Gaussian noise, with its normalising
 /// constant.
@@ -45,8 +46,21 @@ impl PyGaussianLikelihood {
             return Err(invalid("data", "must hold at least one number, and only finite ones"));
         }
         let observed = noise_about(&data, sd, covariance)?;
-        let forward = Forward { function, size: size.into(), vectorized };
-        Ok(Self { model: Arc::new(GaussianLikelihood::new(forward, observed)), call })
+        let model: Arc<dyn Model> = match forward.cast::<PyPiece>().map(|piece| &piece.get().0) {
+            Ok(piece) if Quantity::workers(piece).is_some() => {
+                if piece.output_dim() != size {
+                    let found = piece.output_dim();
+                    let reason = format!("must give {size} numbers, to match data, not {found}");
+                    return Err(invalid("forward", reason));
+                }
+                Arc::new(GaussianLikelihood::new(piece.clone(), observed))
+            }
+            _ => Arc::new(GaussianLikelihood::new(
+                Forward { function, size: size.into(), vectorized },
+                observed,
+            )),
+        };
+        Ok(Self { model, call })
     }
 
     fn __getnewargs_ex__<'py>(&self, py: Python<'py>) -> PyResult<NewArguments<'py>> {
@@ -65,7 +79,9 @@ impl PyGaussianLikelihood {
         if let Some(dim) = points.len().checked_div(count) {
             let (point, batch) = (points[..dim].to_vec(), count);
             job::run(py, None, false, |_| match self.model.evaluate(&points, &mut values) {
-                Err(Error::Model { source, .. }) => Err(Error::Model { source, point, batch }),
+                Err(Error::Model { source, batch: 0, .. }) => {
+                    Err(Error::Model { source, point, batch })
+                }
                 outcome => outcome,
             })?;
         }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use pullback::Model;
+use pullback::model::Workers;
 use pullback::model::graph::Piece;
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
@@ -26,6 +27,8 @@ pub struct PyModel {
     compiled: Option<CFunction>,
     /// What to call in place of `function`, if that is a piece.
     piece: Option<Piece>,
+    /// What `function` holds, if that is a `GaussianLikelihood` and no gradient is given.
+    likelihood: Option<Arc<dyn Model>>,
     gradient: Gradient,
     vectorized: bool,
 }
@@ -44,7 +47,10 @@ impl PyModel {
         let (function, compiled) = (callable(name, value)?, CFunction::find(name, value)?);
         let piece = value.cast::<PyPiece>().ok().map(|piece| piece.get().0.clone());
         piece.iter().try_for_each(|piece| piece.check_scalar(name)).map_err(to_python)?;
-        Ok(Self { name, function, compiled, piece, gradient: Gradient::Unknown, vectorized })
+        let likelihood = value.cast::<PyGaussianLikelihood>().ok();
+        let (likelihood, gradient) =
+            (likelihood.map(|it| it.get().model.clone()), Gradient::Unknown);
+        Ok(Self { name, function, compiled, piece, likelihood, gradient, vectorized })
     }
 
     /// Wraps the argument `potential`, which always takes a batch.
@@ -67,15 +73,12 @@ impl PyModel {
                 double *gradient)";
             return Err(invalid("gradient", reason));
         }
-        Ok(Self { gradient, piece: None, ..self })
+        Ok(Self { gradient, piece: None, likelihood: None, ..self })
     }
 
     /// The model itself, or the `GaussianLikelihood` that it calls, which also shows its residuals.
     pub fn with_residuals(self: Arc<Self>) -> Arc<dyn Model> {
-        Python::attach(|py| match self.function.bind(py).cast::<PyGaussianLikelihood>() {
-            Ok(likelihood) if !self.has_gradient() => likelihood.get().model.clone(),
-            _ => self.clone() as _,
-        })
+        self.likelihood.clone().unwrap_or(self)
     }
 
     /// What a worker makes the same model from.
@@ -277,7 +280,8 @@ impl Model for PyModel {
         self.piece.as_ref().map_or(!self.vectorized, Piece::is_pointwise)
     }
 
-    fn overlap(&self) -> Option<&pullback::run::Overlap> {
-        self.piece.as_ref().and_then(Piece::overlap)
+    fn workers(&self) -> Option<&dyn Workers> {
+        let likelihood = self.likelihood.as_deref().and_then(Model::workers);
+        self.piece.as_ref().and_then(Model::workers).or(likelihood)
     }
 }

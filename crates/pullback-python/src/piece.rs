@@ -1,6 +1,7 @@
 //! `pullback.Piece` and `pullback.Graph`.
 
 use pullback::Error;
+use pullback::model::Quantity;
 use pullback::model::graph::{Call, Elementwise, Graph, Piece};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyRange, PyString};
@@ -171,9 +172,16 @@ impl PyPiece {
             _ => return Err(input.wrong_shape(&format!("({dim},) or (n, {dim})"))),
         };
         let (points, mut values) = (input.to_vec()?, Vec::new());
-        for row in 0..shape.first().copied().unwrap_or(1) {
-            py.check_signals()?;
-            values.extend(at(py, &points[row * dim..][..dim], |x| self.0.evaluate(x))?);
+        match (self.0.workers(), shape.first().copied().unwrap_or(1)) {
+            (Some(workers), 2..) if dim > 0 => {
+                py.detach(|| workers.append(&points, dim, &mut values)).map_err(to_python)?;
+            }
+            (_, count) => {
+                for row in 0..count {
+                    py.check_signals()?;
+                    values.extend(at(py, &points[row * dim..][..dim], |x| self.0.evaluate(x))?);
+                }
+            }
         }
         shape.extend(Some(self.0.output_dim()).filter(|&len| len > 1));
         match shape.is_empty() {
@@ -309,7 +317,7 @@ fn sizes(name: &str, value: &Any<'_>) -> PyResult<Vec<usize>> {
     if value.len().is_ok() { each(name, value, count) } else { Ok(vec![count(name, value)?]) }
 }
 
-fn text(name: &str, value: &Any<'_>) -> PyResult<String> {
+pub fn text(name: &str, value: &Any<'_>) -> PyResult<String> {
     value.cast::<PyString>().map_err(|_| wrong_type(name, "a str", value))?.extract()
 }
 

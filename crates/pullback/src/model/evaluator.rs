@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use super::{Extra, Model, Workers};
-use crate::run::{Error, Overlap, Result, for_each, thread_count};
+use crate::run::{Error, Result, for_each, thread_count};
 
 /// A batch that was quicker than this is not worth waking threads for.
 const WORTH_THREADS: Duration = Duration::from_micros(100);
@@ -124,7 +124,6 @@ impl<'a> Evaluator<'a> {
         match batch.values.len() {
             0 => return Ok(()),
             _ if self.workers.is_some() => self.call_workers(batch)?,
-            2.. if self.model.overlap().is_some() => self.call_overlapping(batch)?,
             count if count > 1 && self.model.is_concurrent() => self.call_on_threads(batch)?,
             count if count > 1 && self.model.is_pointwise() => {
                 call_singly(self.model, self.on_error, batch)?
@@ -159,7 +158,7 @@ impl<'a> Evaluator<'a> {
     /// How often a point may be given to the model: a batch that fails is tried again singly.
     pub fn most_tries(&self) -> u64 {
         let model = self.model;
-        let is_spread = self.workers.is_some() || model.overlap().is_some();
+        let is_spread = self.workers.is_some();
         let is_single = is_spread || model.is_concurrent() || model.is_pointwise();
         if self.on_error == OnError::Reject && !is_single { 2 } else { 1 }
     }
@@ -167,13 +166,6 @@ impl<'a> Evaluator<'a> {
     /// The model.
     pub fn model(&self) -> &'a dyn Model {
         self.model
-    }
-
-    #[inline(never)]
-    fn call_overlapping(&self, batch: Batch) -> Result<()> {
-        let (model, on_error) = (self.model, self.on_error);
-        let work = |single| call(model, on_error, single).map(drop);
-        model.overlap().map_or(Ok(()), |overlap| overlap.for_each(batch.split(1), work))
     }
 
     #[inline(never)]
@@ -245,10 +237,6 @@ impl Model for ResidualsForGradient<'_> {
 
     fn is_pointwise(&self) -> bool {
         self.0.is_pointwise()
-    }
-
-    fn overlap(&self) -> Option<&Overlap> {
-        self.0.overlap()
     }
 }
 

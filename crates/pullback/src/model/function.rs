@@ -1,7 +1,7 @@
 //! The [`Model`] trait, and plain functions as models.
 
 use super::Workers;
-use crate::run::{BoxedError, Error, Overlap, Result, with_scratch};
+use crate::run::{BoxedError, Error, Result, with_scratch};
 
 /// A function with one scalar output, evaluated in batches.
 ///
@@ -56,12 +56,6 @@ pub trait Model: Send + Sync {
     /// names its point and no point is evaluated twice.
     fn is_pointwise(&self) -> bool {
         false
-    }
-
-    /// If it waits on other processes, how many calls to keep in flight, each with one point and
-    /// on a thread of its own. A model that wraps another must pass this on.
-    fn overlap(&self) -> Option<&Overlap> {
-        None
     }
 
     /// Its own workers, if it has any. Runs then evaluate through them alone, so a model that wraps
@@ -165,11 +159,6 @@ pub trait Quantity: Send + Sync {
         false
     }
 
-    /// How many calls to keep in flight, as for a [`Model`].
-    fn overlap(&self) -> Option<&Overlap> {
-        None
-    }
-
     /// Its own workers, as for a [`Model`].
     fn workers(&self) -> Option<&dyn Workers> {
         None
@@ -202,10 +191,6 @@ impl Quantity for &dyn Quantity {
 
     fn is_pointwise(&self) -> bool {
         (**self).is_pointwise()
-    }
-
-    fn overlap(&self) -> Option<&Overlap> {
-        (**self).overlap()
     }
 
     fn workers(&self) -> Option<&dyn Workers> {

@@ -3,7 +3,7 @@
 use super::{Extra, Finished, Model, Quantity, Workers};
 use crate::distribution::Gaussian;
 use crate::map::Map;
-use crate::run::{Error, Overlap, Result};
+use crate::run::{Error, Result};
 
 /// log N(data; forward(x), Γ), with its normalising constant.
 ///
@@ -80,10 +80,6 @@ impl<F: Quantity> Model for GaussianLikelihood<F> {
 
     fn is_pointwise(&self) -> bool {
         self.forward.is_pointwise()
-    }
-
-    fn overlap(&self) -> Option<&Overlap> {
-        self.forward.overlap()
     }
 
     fn workers(&self) -> Option<&dyn Workers> {

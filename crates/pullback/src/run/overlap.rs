@@ -2,8 +2,9 @@
 
 use std::cell::OnceCell;
 use std::fmt;
-use std::sync::mpsc::{RecvTimeoutError, channel};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -13,14 +14,14 @@ use super::{Error, Result};
 pub type Interrupt = Arc<dyn Fn() -> Result<()> + Send + Sync>;
 
 thread_local! {
-    /// On a thread of [`Overlap::for_each`], the error that has ended its batch.
-    static ENDING: OnceCell<Arc<OnceLock<Error>>> = const { OnceCell::new() };
+    /// On a thread of [`Overlap::run`], whether its batch has ended.
+    static IS_CALLED_OFF: OnceCell<Arc<AtomicBool>> = const { OnceCell::new() };
 }
 
 /// How many calls of a model that waits should be in flight, and how to tell it to stop waiting.
 ///
-/// A model that returns one from [`Model::overlap`](crate::Model::overlap) is given one point a
-/// call, from that many threads. While it waits it should call [`check`](Self::check).
+/// An [`overlapping`](crate::model::graph::Piece::overlapping) piece is given one point a call,
+/// from that many threads. While it waits it should call [`check`](Self::check).
 #[derive(Clone)]
 pub struct Overlap {
     calls: usize,
@@ -49,7 +50,7 @@ impl Overlap {
 
     /// An error if the answer is no longer wanted.
     pub fn check(&self) -> Result<()> {
-        match ENDING.with(|ending| ending.get().map(|error| error.get().is_some())) {
+        match IS_CALLED_OFF.with(|flag| flag.get().map(|flag| flag.load(Ordering::Relaxed))) {
             Some(true) => Err(Error::Interrupted("the batch has ended".into())),
             Some(false) => Ok(()),
             None => self.interrupt.as_ref().map_or(Ok(()), |interrupt| interrupt()),
@@ -66,54 +67,61 @@ impl Overlap {
         Ok(())
     }
 
-    /// Does `work` on every task, each as soon as a thread is free. The first failure in time is
-    /// returned, and calls off the rest.
-    pub fn for_each<T>(
+    /// Does `work` for each index below `count`, as soon as a thread is free, and gives each outcome
+    /// to `finished` on this thread. An error from `finished` or the interrupt calls off the rest.
+    pub fn run<T: Send>(
         &self,
-        mut tasks: impl Iterator<Item = T> + Send,
-        work: impl Fn(T) -> Result<()> + Sync,
+        count: usize,
+        work: impl Fn(usize) -> T + Sync,
+        mut finished: impl FnMut(usize, T) -> Result<()>,
     ) -> Result<()> {
-        let threads = tasks.size_hint().1.map_or(self.calls, |most| most.min(self.calls));
+        let threads = count.min(self.calls);
         if threads <= 1 {
-            return tasks.try_for_each(|task| self.check().and_then(|()| work(task)));
+            return (0..count)
+                .try_for_each(|at| self.check().and_then(|()| finished(at, work(at))));
         }
         self.check()?;
-        let (tasks, ending) = (Mutex::new(tasks), Arc::new(OnceLock::new()));
-        let end_with = |outcome: Result<()>| drop(outcome.map_err(|error| ending.set(error)));
-        let next = || tasks.lock().unwrap_or_else(PoisonError::into_inner).next();
-        let drain = || {
-            ENDING.with(|own| drop(own.set(ending.clone())));
-            while let Some(task) = next().filter(|_| ending.get().is_none()) {
-                end_with(work(task));
+        let (next, is_off) = (AtomicUsize::new(0), Arc::new(AtomicBool::new(false)));
+        let drain = |done: SyncSender<(usize, T)>| {
+            IS_CALLED_OFF.with(|own| drop(own.set(is_off.clone())));
+            while self.check().is_ok() {
+                let at = next.fetch_add(1, Ordering::Relaxed);
+                if at >= count || done.send((at, work(at))).is_err() {
+                    return;
+                }
             }
         };
         thread::scope(|scope| {
-            // Nothing is sent: the channel closes when the last thread drops its end.
-            let (alive, all_ended) = channel::<()>();
-            let mut started = Vec::with_capacity(threads);
-            for alive in std::iter::repeat_n(alive, threads) {
-                let run = move || {
-                    drain();
-                    drop(alive);
-                };
-                match thread::Builder::new().spawn_scoped(scope, run) {
-                    Ok(thread) => started.push(thread),
-                    Err(error) => end_with(Err(Error::Failed(format!(
-                        "could not start {threads} threads: {error}"
-                    )))),
-                }
+            // With no buffer, a thread takes no new task while its last outcome is unseen.
+            let (done, outcomes) = sync_channel(0);
+            let start = |done| thread::Builder::new().spawn_scoped(scope, || drain(done)).map(drop);
+            let started = std::iter::repeat_n(done, threads).try_for_each(start);
+            let outcome = started
+                .map_err(|error| Error::Failed(format!("cannot start {threads} threads: {error}")))
+                .and_then(|()| self.receive(&outcomes, finished));
+            is_off.store(true, Ordering::Relaxed);
+            outcome
+        })
+    }
+
+    /// Passes outcomes on until the last thread has ended.
+    fn receive<T>(
+        &self,
+        outcomes: &Receiver<(usize, T)>,
+        mut finished: impl FnMut(usize, T) -> Result<()>,
+    ) -> Result<()> {
+        let mut checked = Instant::now();
+        loop {
+            match outcomes.recv_timeout(Self::PATIENCE) {
+                Ok((at, outcome)) => finished(at, outcome)?,
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return Ok(()),
             }
-            while all_ended.recv_timeout(Self::PATIENCE) == Err(RecvTimeoutError::Timeout) {
-                if ending.get().is_none() {
-                    end_with(self.check());
-                }
+            if checked.elapsed() >= Self::PATIENCE {
+                self.check()?;
+                checked = Instant::now();
             }
-            // Unlike the end of the scope, a join waits until a thread has let go of `ending`.
-            for thread in started {
-                thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-            }
-        });
-        Arc::into_inner(ending).and_then(OnceLock::into_inner).map_or(Ok(()), Err)
+        }
     }
 }
 
@@ -126,7 +134,6 @@ impl fmt::Debug for Overlap {
 #[cfg(test)]
 mod tests {
     use std::sync::Barrier;
-    use std::sync::atomic::{AtomicBool, Ordering};
 
     use super::*;
 
@@ -134,12 +141,15 @@ mod tests {
     fn as_many_calls_as_asked_are_in_flight() {
         let (overlap, all_in) = (Overlap::new(24, None).unwrap(), Barrier::new(24));
         let mut squares = [0; 48];
-        let work = |(at, square): (usize, &mut usize)| {
+        let work = |at| {
             all_in.wait();
-            *square = at * at;
+            at * at
+        };
+        let keep = |at: usize, square| {
+            squares[at] = square;
             Ok(())
         };
-        overlap.for_each(squares.iter_mut().enumerate(), work).unwrap();
+        overlap.run(48, work, keep).unwrap();
         assert_eq!(squares, std::array::from_fn(|at| at * at));
         assert!(Overlap::new(0, None).is_err());
     }
@@ -156,11 +166,13 @@ mod tests {
             2 => Err(Error::Failed("two".into())),
             _ => overlap.pause(Duration::MAX),
         };
-        assert_eq!(overlap.for_each(0..99, fail_at_two).unwrap_err().to_string(), "two");
+        let error = overlap.run(99, fail_at_two, |_, outcome| outcome).unwrap_err();
+        assert_eq!(error.to_string(), "two");
         let press = |_| {
             PRESSED.store(true, Ordering::Relaxed);
             overlap.pause(Duration::MAX)
         };
-        assert_eq!(overlap.for_each(0..99, press).unwrap_err().to_string(), "interrupted: by hand");
+        let error = overlap.run(99, press, |_, outcome| outcome).unwrap_err();
+        assert_eq!(error.to_string(), "interrupted: by hand");
     }
 }

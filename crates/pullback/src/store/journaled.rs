@@ -8,7 +8,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 
 use super::ledger::Ledger;
 use crate::model::{Extra, Finished, Model, OnError, Quantity, Workers, check_quantity_width};
-use crate::run::{Error, Overlap, Result};
+use crate::run::{Error, Result};
 
 thread_local! {
     static ROWS: Cell<Vec<f64>> = const { Cell::new(Vec::new()) };
@@ -187,7 +187,7 @@ pub struct JournaledModel<'a> {
 
 impl<'a> JournaledModel<'a> {
     pub(super) fn new(channel: Channel<'a>, model: &'a dyn Model) -> Self {
-        Self { channel, model, is_alone: !model.is_concurrent() && model.overlap().is_none() }
+        Self { channel, model, is_alone: !model.is_concurrent() }
     }
 
     fn fill(
@@ -272,10 +272,6 @@ impl Model for JournaledModel<'_> {
         self.model.is_pointwise()
     }
 
-    fn overlap(&self) -> Option<&Overlap> {
-        self.model.overlap()
-    }
-
     fn workers(&self) -> Option<&dyn Workers> {
         self.model.workers().and(Some(self))
     }
@@ -314,19 +310,14 @@ impl Quantity for JournaledQuantity<'_> {
         if let Some(workers) = self.workers() {
             return workers.append(points, dim, outputs);
         }
-        let is_alone = !self.is_concurrent() && self.overlap().is_none();
+        let is_alone = !self.is_concurrent();
         // Point by point if nothing speaks against it, so that each is kept as soon as it is done.
         let len = if is_alone && !self.is_pointwise() { points.len() } else { dim };
         let mut found = vec![Vec::new(); points.len() / len];
-        let mut parts = points.chunks(len).zip(&mut found);
-        let work = |(points, rows)| {
+        let outcome = points.chunks(len).zip(&mut found).try_for_each(|(points, rows)| {
             let call = Call { points, dim, extra: Extra::Nothing, is_alone, is_scalar: false };
             self.channel.call(call, rows, &|points, rows| self.qoi.evaluate(points, dim, rows))
-        };
-        let outcome = match self.overlap() {
-            Some(overlap) => overlap.for_each(parts, work),
-            None => parts.try_for_each(work),
-        };
+        });
         for rows in found.iter().take_while(|rows| outcome.is_ok() || !rows.is_empty()) {
             check_quantity_width(found[0].len(), rows.len())?;
             outputs.extend_from_slice(rows);
@@ -340,10 +331,6 @@ impl Quantity for JournaledQuantity<'_> {
 
     fn is_pointwise(&self) -> bool {
         self.qoi.is_pointwise()
-    }
-
-    fn overlap(&self) -> Option<&Overlap> {
-        self.qoi.overlap()
     }
 
     fn workers(&self) -> Option<&dyn Workers> {

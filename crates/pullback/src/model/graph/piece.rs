@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::ledger::{Call, Ledger, Usage};
 use super::wiring::Wiring;
-use crate::model::{Model, Quantity};
-use crate::run::{Error, Overlap, Result, zeros};
+use crate::model::{Extra, Finished, Model, OnError, Quantity, Workers};
+use crate::run::{Error, Overlap, Result};
 
 type Unary = Arc<dyn Fn(&[f64]) -> Result<Vec<f64>> + Send + Sync>;
 type Binary = Arc<dyn Fn(&[f64], &[f64]) -> Result<Vec<f64>> + Send + Sync>;
@@ -120,6 +120,11 @@ impl Piece {
         Self { overlap: Some(overlap), ..self }
     }
 
+    /// Overlaps as `inner` does: for a piece whose function calls that one.
+    pub fn overlapping_as(self, inner: &Piece) -> Self {
+        Self { overlap: inner.overlap.clone(), ..self }
+    }
+
     /// Whether its Hessian action is supplied, and so takes no differences.
     pub fn has_hessian(&self) -> bool {
         match self.chain() {
@@ -201,17 +206,6 @@ impl Piece {
         self.overlap.as_ref().filter(|_| self.is_concurrent)
     }
 
-    fn for_each_point<T>(
-        &self,
-        mut points: impl Iterator<Item = T> + Send,
-        work: impl Fn(T) -> Result<()> + Sync,
-    ) -> Result<()> {
-        match self.usable_overlap() {
-            Some(overlap) => overlap.for_each(points, work),
-            None => points.try_for_each(work),
-        }
-    }
-
     fn check_batch(&self, points: &[f64], count: usize) -> Result<()> {
         match points.len().checked_div(count) {
             Some(dim) if dim == self.dim() && dim > 0 => Ok(()),
@@ -245,9 +239,13 @@ impl Model for Piece {
     fn evaluate(&self, points: &[f64], values: &mut [f64]) -> Result<()> {
         self.check_scalar("the piece")?;
         self.check_batch(points, values.len())?;
-        self.for_each_point(points.chunks_exact(self.dim()).zip(values), |(x, value)| {
-            self.evaluate(x).map(|y| *value = y[0])
-        })
+        if let Some(workers) = Model::workers(self) {
+            return workers.fill(points, values, (Extra::Nothing, &mut []), OnError::Raise);
+        }
+        for (x, value) in points.chunks_exact(self.dim()).zip(values) {
+            *value = self.evaluate(x)?[0];
+        }
+        Ok(())
     }
 
     /// Whether no part of it needs differences. Samplers take those themselves, and count them.
@@ -271,32 +269,13 @@ impl Model for Piece {
     ) -> Result<()> {
         self.check_scalar("the piece")?;
         self.check_batch(points, values.len())?;
+        if let Some(workers) = Model::workers(self) {
+            return workers.fill(points, values, (Extra::Gradient, gradients), OnError::Raise);
+        }
         let rows = points.chunks_exact(self.dim()).zip(gradients.chunks_exact_mut(self.dim()));
-        self.for_each_point(rows.zip(values), |((x, gradient), value)| {
-            self.value_and_gradient(x, gradient).map(|y| *value = y)
-        })
-    }
-
-    fn is_concurrent(&self) -> bool {
-        self.is_concurrent && self.overlap.is_none()
-    }
-
-    fn is_pointwise(&self) -> bool {
-        self.usable_overlap().is_none()
-    }
-
-    fn overlap(&self) -> Option<&Overlap> {
-        self.usable_overlap()
-    }
-}
-
-impl Quantity for Piece {
-    fn evaluate(&self, points: &[f64], dim: usize, outputs: &mut Vec<f64>) -> Result<()> {
-        self.check_batch(points, points.len() / dim.max(1))?;
-        let mut found = zeros("outputs", &[points.len() / self.dim(), self.output_dim()])?;
-        let rows = points.chunks_exact(self.dim()).zip(found.chunks_exact_mut(self.output_dim()));
-        self.for_each_point(rows, |(x, row)| self.evaluate(x).map(|y| row.copy_from_slice(&y)))?;
-        outputs.append(&mut found);
+        for ((x, gradient), value) in rows.zip(values) {
+            *value = self.value_and_gradient(x, gradient)?;
+        }
         Ok(())
     }
 
@@ -308,8 +287,61 @@ impl Quantity for Piece {
         self.usable_overlap().is_none()
     }
 
-    fn overlap(&self) -> Option<&Overlap> {
-        self.usable_overlap()
+    fn workers(&self) -> Option<&dyn Workers> {
+        self.usable_overlap().and(Some(self))
+    }
+}
+
+impl Quantity for Piece {
+    fn evaluate(&self, points: &[f64], dim: usize, outputs: &mut Vec<f64>) -> Result<()> {
+        self.check_batch(points, points.len() / dim.max(1))?;
+        if let Some(workers) = Quantity::workers(self) {
+            return workers.append(points, dim, outputs);
+        }
+        points
+            .chunks_exact(self.dim())
+            .try_for_each(|x| self.evaluate(x).map(|y| outputs.extend(y)))
+    }
+
+    fn is_concurrent(&self) -> bool {
+        self.is_concurrent && self.overlap.is_none()
+    }
+
+    fn is_pointwise(&self) -> bool {
+        self.usable_overlap().is_none()
+    }
+
+    fn workers(&self) -> Option<&dyn Workers> {
+        self.usable_overlap().and(Some(self))
+    }
+}
+
+impl Workers for Piece {
+    fn evaluate_each(
+        &self,
+        points: &[f64],
+        dim: usize,
+        extra: Extra,
+        finished: &mut Finished,
+    ) -> Result<()> {
+        let count = points.len() / dim.max(1);
+        self.check_batch(points, count)?;
+        let row = |at: usize| {
+            let x = &points[at * dim..][..dim];
+            if extra != Extra::Gradient {
+                return self.evaluate(x);
+            }
+            self.check_scalar("the piece")?;
+            let mut row = vec![0.0; 1 + dim];
+            row[0] = self.value_and_gradient(x, &mut row[1..])?;
+            Ok(row)
+        };
+        let overlap = self.usable_overlap().ok_or(Error::invalid("the piece", "has no workers"))?;
+        overlap.run(count, row, |at, row| match row {
+            Ok(row) => finished(at, Ok(&row)),
+            Err(failure @ Error::Model { .. }) => finished(at, Err(failure)),
+            Err(error) => Err(error),
+        })
     }
 }
 
