@@ -509,6 +509,50 @@ class Graph(Piece):
     def blocks(self) -> dict[str, range]: ...
     def to_dot(self) -> str: ...
 
+# UM-Bridge, and the command
+
+@final
+class UMBridgeModel(Piece):
+    def __new__(
+        cls,
+        url: str | Sequence[str],
+        name: str,
+        *,
+        config: dict[str, Any] | None = None,
+        concurrency: SupportsIndex | None = None,
+        timeout: float | None = None,
+        retries: SupportsIndex | None = None,
+        reconnect: float | None = None,
+        allow_nan: bool | None = None,
+    ) -> Self: ...
+    @property
+    def supports(self) -> dict[str, bool]: ...
+    @property
+    def load(self) -> dict[str, float]: ...
+    def __getnewargs_ex__(self) -> tuple[tuple[()], dict[str, Any]]: ...
+
+@final
+class UMBridgeServer:
+    def __new__(
+        cls,
+        models: dict[str, Any],
+        port: SupportsIndex | None = None,
+        *,
+        host: str | None = None,
+        concurrency: SupportsIndex | None = None,
+        max_request_bytes: SupportsIndex | None = None,
+    ) -> Self: ...
+    @property
+    def url(self) -> str: ...
+    @property
+    def names(self) -> list[str]: ...
+    def wait(self) -> None: ...
+    def close(self) -> None: ...
+    def __enter__(self) -> Self: ...
+    def __exit__(self, *_exception: object) -> None: ...
+
+def _command(arguments: Sequence[str]) -> int: ...
+
 # MCMC by hand
 
 # A function of a point or a batch, which may return its gradient too, or a C function.

@@ -10,6 +10,7 @@ mod array;
 mod basis;
 mod build_report;
 mod c_function;
+mod command;
 mod conditional;
 mod custom_map;
 mod debias;
@@ -40,6 +41,7 @@ mod saved;
 mod scipy;
 mod store;
 mod summary;
+mod umbridge;
 mod workers;
 
 #[pymodule]
@@ -78,6 +80,9 @@ fn _pullback(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<rare::PyRareEventResult>()?;
     module.add_function(wrap_pyfunction!(debias::run_independence_sampler, module)?)?;
     module.add_class::<debias::PyDivergences>()?;
+    module.add_class::<umbridge::PyUMBridgeModel>()?;
+    module.add_class::<umbridge::PyUMBridgeServer>()?;
+    module.add_function(wrap_pyfunction!(command::command, module)?)?;
     law::add_classes(module)?;
     mcmc::add_classes(module)?;
     store::add_classes(module)?;
