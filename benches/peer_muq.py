@@ -24,6 +24,8 @@ import pullback as pb
 SOURCES = Path(__file__).parent / "muq"
 STEPS = {2: 200_000, 20: 100_000, 200: 20_000}
 ADAPT_STEPS = 100
+FIELD_STEPS = {64: 20_000, 256: 8000, 1024: 2000, 4096: 1000, 16384: 500}
+SEEN = 8
 
 
 @dataclass
@@ -70,6 +72,30 @@ def cases(dim: int) -> dict[str, Case]:
     }
 
 
+def field_cases(dim: int) -> dict[str, Case]:
+    """The function-space samplers. Both libraries are given DILI's subspace."""
+    two_parts = {
+        "LIS Block": "LIS",
+        "LIS.Method": "MHKernel",
+        "LIS.Proposal": "Step",
+        "LIS.Step.Method": "MALAProposal",
+        "LIS.Step.StepSize": 0.5,
+        "CS Block": "CS",
+        "CS.Method": "MHKernel",
+        "CS.Proposal": "Step",
+        "CS.Step.Method": "CrankNicolsonProposal",
+        "CS.Step.Beta": 0.8,
+        "CS.Step.PriorNode": "Prior",
+    }
+    langevin = {"Step.Method": "InfMALAProposal", "Step.StepSize": 0.5}
+    dili = pb.DILIKernel(1.0, subspace=(np.linspace(2, 0.25, SEEN), np.eye(SEEN, dim)))
+    return {
+        "pCN": Case(pb.MHKernel(pb.CrankNicolsonProposal(0.5)), {"Field": 1, "Beta": 0.5}),
+        "inf-MALA": Case(pb.MHKernel(pb.InfMALAProposal(0.5)), {"Field": 1, **langevin}, True),
+        "DILI": Case(dili, {"Field": 1, **two_parts}, True),
+    }
+
+
 def build(prefix: Path, directory: Path) -> None:
     """Compiles the target into a library that both samplers call, and MUQ's driver."""
     tools = prefix / "bin" / "x86_64-conda-linux-gnu-"
@@ -93,20 +119,21 @@ def build(prefix: Path, directory: Path) -> None:
     subprocess.run(command, check=True)
 
 
-def compiled_target(directory: Path, uses_gradient: bool) -> Callable[..., float]:
-    library = ctypes.CDLL(directory / "libtarget.so")
-    function = library["with_gradient" if uses_gradient else "log_density"]
+def compiled_target(directory: Path, uses_gradient: bool, is_field: bool) -> Callable[..., float]:
+    names = ["observed", "observed_with_gradient"] if is_field else ["log_density", "with_gradient"]
+    function = ctypes.CDLL(directory / "libtarget.so")[names[uses_gradient]]
     function.argtypes = [ctypes.c_int] + [ctypes.POINTER(ctypes.c_double)] * (1 + uses_gradient)
     function.restype = ctypes.c_double
     return function
 
 
 def problem_for(case: Case, dim: int, compiled_in: Path | None) -> pb.Problem:
+    is_field = "Field" in case.options
     if compiled_in:
-        target, gradient = compiled_target(compiled_in, case.uses_gradient), None
+        target, gradient = compiled_target(compiled_in, case.uses_gradient, is_field), None
     else:
         target, gradient = (lambda x: -0.5 * x.dot(x)), (lambda x: -x)
-    if case.has_prior:
+    if case.has_prior or is_field:
         return pb.InferenceProblem(target, pb.Gaussian(np.zeros(dim)), gradient)
     return pb.SamplingProblem(target, dim, gradient)
 
@@ -144,15 +171,16 @@ def run_muq(program: list[Path], case: Case, dim: int, steps: int) -> tuple[floa
 
 
 def speed(prefix: Path, directory: Path, language: str, repeats: int) -> None:
-    is_compiled = language == "compiled"
+    is_compiled = language != "Python"
+    cases_at, lengths = (field_cases, FIELD_STEPS) if language == "fields" else (cases, STEPS)
     program = (
         [directory / "chain"] if is_compiled else [prefix / "bin/python", SOURCES / "chain.py"]
     )
     print(f"\n| Target: {language} | d | MUQ, ns | pullback, ns | Ratio | Moves: MUQ, pullback |")
     print("|---|---|---|---|---|---|")
-    for name in cases(1):
-        for dim, steps in STEPS.items():
-            case = cases(dim)[name]
+    for name in cases_at(SEEN):
+        for dim, steps in lengths.items():
+            case = cases_at(dim)[name]
             problem = problem_for(case, dim, directory if is_compiled else None)
             pairs = [
                 (run_muq(program, case, dim, steps), run_ours(problem, case, steps))
@@ -178,13 +206,13 @@ def memory(directory: Path) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("prefix", type=Path)
-    parser.add_argument("--only", choices=["compiled", "Python", "memory"])
+    parser.add_argument("--only", choices=["compiled", "Python", "fields", "memory"])
     parser.add_argument("--repeats", type=int, default=5)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         build(arguments.prefix.resolve(), Path(temporary))
         if arguments.only in (None, "memory"):
             memory(Path(temporary))
-        for language in ["compiled", "Python"]:
+        for language in ["compiled", "Python", "fields"]:
             if arguments.only in (None, language):
                 speed(arguments.prefix, Path(temporary), language, arguments.repeats)

@@ -43,7 +43,7 @@ def inf_mala(step_size=None):
 
 def test_langevin_steps_leave_a_prior_that_is_not_centred_invariant():
     flat = Linear(np.zeros((1, 100)), [0])
-    for kernel in [inf_mala(1.0), pb.DILIKernel(1.0)]:
+    for kernel in [inf_mala(1.0), pb.DILIKernel(1.0), pb.SMMALAKernel(1.0)]:
         assert run(flat.problem, kernel, 50, burn_in=10).acceptance_rate == 1
 
 
@@ -62,6 +62,15 @@ def test_an_adapted_subspace_makes_a_linear_problem_independent(count):
     assert result.kernels[0].name == f"DILI of rank {count}"
     assert result.acceptance_rate > 0.99
     assert np.allclose(result.kernels[0].step_sizes, 4, rtol=0.01)
+
+
+def test_momentum_shortens_the_memory_of_short_steps():
+    flat = Linear(np.zeros((1, 4)), [0])
+    plain, pushed = (run(flat.problem, pb.DILIKernel(0.2, momentum=m), 3000) for m in [False, True])
+    for result in [plain, pushed]:
+        assert_moments(result, flat.mean, flat.variance)
+    # Without it the chain is autoregressive, with the time (1 + ρ) / (1 − ρ) = 20.
+    assert 2 * pushed.iacts.mean() < plain.iacts.mean()
 
 
 def test_a_subspace_is_learnt_in_a_block_and_at_each_temperature():

@@ -102,6 +102,51 @@ def test_gauss_newton_drops_only_the_curvature_of_the_forward_model():
         assert_allclose(graph.apply_hessian(x, v), expected + graph.gradient(x) * v, 1e-6)
 
 
+POINTS, COUNTS, FIRST, SECOND = [0.2, 0.7, 0.9], [0, 2, 5], [1.5, 0.8, 3.0], [0.6]
+FAMILIES = {
+    "normal": ([POINTS, FIRST, SECOND], stats.norm.logpdf),
+    "log_normal": ([POINTS, FIRST, SECOND], lambda x, a, b: stats.lognorm.logpdf(x, b, 0, np.e**a)),
+    "gamma": ([POINTS, FIRST, SECOND], lambda x, a, b: stats.gamma.logpdf(x, a, scale=1 / b)),
+    "inverse_gamma": ([POINTS, SECOND, FIRST], lambda x, a, b: stats.invgamma.logpdf(x, a, 0, b)),
+    "beta": ([POINTS, FIRST, SECOND], stats.beta.logpdf),
+    "student_t": ([POINTS, FIRST, SECOND, FIRST], stats.t.logpdf),
+    "poisson": ([COUNTS, FIRST], stats.poisson.logpmf),
+    "binomial": ([COUNTS, [5], POINTS], stats.binom.logpmf),
+}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_families_agree_with_scipy_and_with_differences(family):
+    inputs, exact = FAMILIES[family]
+    piece = Piece.family_density(family, 3, [len(values) for values in inputs[1:]])
+    x = np.concatenate(inputs, dtype=float)
+    assert_allclose(piece(x), exact(*map(np.array, inputs)).sum())
+    steps = 1e-6 * np.eye(len(x))[-3 if inputs[0] is COUNTS else 0 :]
+    assert_allclose(steps @ piece.gradient(x), (piece(x + steps) - piece(x - steps)) / 2, 1e-6)
+    assert piece([*x[:-1], -1]) == -np.inf
+    assert np.isnan(piece([*x[:-1], np.nan]))
+
+
+def test_a_scaled_density_moves_and_stretches_its_law():
+    covariance = np.array([[2.0, 1], [1, 3]])
+    piece = Piece.scaled_density(pb.Gaussian([1, 0], covariance))
+    assert_allclose(
+        piece([1, 2, 3, 4, 2]), stats.multivariate_normal.logpdf([1, 2], [5, 4], 4 * covariance)
+    )
+    assert piece([1, 2, 3, 4, 0]) == -np.inf
+
+
+def test_a_density_passes_on_the_nan_of_a_failed_model():
+    assert np.isnan(Piece.density(pb.Gaussian([0, 0]))([0, np.nan]))
+
+
+def test_a_cache_also_keeps_the_last_jacobian():
+    piece = scaled(jacobian=DERIVATIVES["jacobian"], cache=True)
+    for x in [X, X, V]:
+        assert_allclose([piece(x)[2], piece.gradient(x, [0, 0, 1])[2]], [x[2] ** 2, 2 * x[2]])
+    assert piece.calls["jacobian"] == piece.calls["evaluate"] == 2
+
+
 def test_dot_escapes_names():
     graph = Graph({'a"];\n\\': 2}, {"&lt;": (EXP, 'a"];\n\\')}, "&lt;")
     assert graph.to_dot().splitlines() == [
@@ -142,6 +187,10 @@ def test_a_bad_graph_is_refused_by_name(nodes, message):
         (lambda: Piece.sum(1, 2**60), "terms must be from 1"),
         (lambda: Piece.affine(np.eye(2), [1]), "offset must hold 2"),
         (lambda: Piece(lambda x: x, 2, [1, 1])([0, 0]), "must return a tuple of 2"),
+        (lambda: Piece.take([0, 2], 2), "indices must be one or more numbers below 2"),
+        (lambda: Piece.family_density("gamma", 3, [1, 2]), "parameter_sizes must hold 2 sizes"),
+        (lambda: Piece.family_density("gauss", 3, [1, 1]), "family must be 'normal' or"),
+        (lambda: pb.GaussianLikelihood(EXP, [1], 1), "forward must return 1 numbers"),
         (lambda: EXP([1]), "x must have shape"),
         (lambda: EXP.gradient([1, 2]), "sensitivity must be given"),
         (lambda: EXP.apply_jacobian([1, 2], [1]), "direction must hold 2"),

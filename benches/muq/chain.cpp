@@ -5,7 +5,10 @@
 #include <iostream>
 
 #include <MUQ/Modeling/Distributions/Gaussian.h>
+#include <MUQ/Modeling/Distributions/Density.h>
+#include <MUQ/Modeling/LinearAlgebra/SliceOperator.h>
 #include <MUQ/SamplingAlgorithms/CrankNicolsonProposal.h>
+#include <MUQ/SamplingAlgorithms/DILIKernel.h>
 #include <MUQ/SamplingAlgorithms/DRKernel.h>
 #include <MUQ/SamplingAlgorithms/MHKernel.h>
 #include <MUQ/SamplingAlgorithms/MarkovChain.h>
@@ -17,6 +20,9 @@ using namespace muq::SamplingAlgorithms;
 using Eigen::VectorXd;
 
 extern "C" double log_density(int dim, const double *x);
+extern "C" double observed(int dim, const double *x);
+const int SEEN = 8;
+const VectorXd PRECISIONS = VectorXd::LinSpaced(SEEN, 2, 0.25);
 
 struct Target : ModPiece {
     double power;
@@ -35,6 +41,21 @@ struct Target : ModPiece {
     }
 };
 
+// The posterior for the likelihood `observed` and the prior N(0, I).
+struct Field : Target {
+    Field(int dim) : Target(dim, 1) {}
+
+    void EvaluateImpl(ref_vector<VectorXd> const &in) override {
+        Target::EvaluateImpl(in);
+        outputs[0](0) += observed(in[0].get().size(), in[0].get().data());
+    }
+
+    void GradientImpl(unsigned, unsigned, ref_vector<VectorXd> const &in, VectorXd const &s) override {
+        Target::GradientImpl(0, 0, in, s);
+        gradient.head(SEEN).array() += s(0) * PRECISIONS.array() * (1 - in[0].get().head(SEEN).array());
+    }
+};
+
 int main(int count, char **arguments) {
     int dim = std::stoi(arguments[1]);
     boost::property_tree::ptree options;
@@ -42,10 +63,16 @@ int main(int count, char **arguments) {
         std::string option = arguments[at];
         options.put(option.substr(0, option.find('=')), option.substr(option.find('=') + 1));
     }
-    auto problem = std::make_shared<SamplingProblem>(std::make_shared<Target>(dim, std::stod(arguments[2])));
+    auto target = options.count("Field") ? std::make_shared<Field>(dim) : std::make_shared<Target>(dim, std::stod(arguments[2]));
+    auto problem = std::make_shared<SamplingProblem>(target);
+    auto prior = std::make_shared<Gaussian>(VectorXd::Zero(dim).eval());
     std::shared_ptr<TransitionKernel> kernel;
-    if (options.count("Beta")) {
-        auto prior = std::make_shared<Gaussian>(VectorXd::Zero(dim).eval());
+    if (options.count("LIS Block")) {
+        auto noise = std::make_shared<Gaussian>(VectorXd::Ones(SEEN).eval(), PRECISIONS.cwiseInverse().eval())->AsDensity();
+        auto forward = std::make_shared<SliceOperator>(dim, 0, SEEN, 1);
+        Eigen::MatrixXd vectors = Eigen::MatrixXd::Identity(dim, SEEN);
+        kernel = std::make_shared<DILIKernel>(options, problem, prior, noise, forward, PRECISIONS, vectors);
+    } else if (options.count("Beta")) {
         auto proposal = std::make_shared<CrankNicolsonProposal>(options, problem, prior);
         kernel = std::make_shared<MHKernel>(options, problem, proposal);
     } else if (options.count("NumStages")) {

@@ -201,14 +201,27 @@ class Prior(Map):
     @property
     def laws(self) -> dict[str, _AnyLaw] | list[_AnyLaw]: ...
 
+class _Sparse(Protocol):
+    def tocoo(self) -> Any: ...
+
+class _Operator(Protocol):
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def T(self) -> Any: ...
+    def __matmul__(self, vector: Any, /) -> Any: ...
+
 @final
 class Gaussian(Map):
     def __new__(
         cls,
         mean: ArrayLike,
-        covariance: ArrayLike | None = None,
+        covariance: ArrayLike | _Sparse | None = None,
         *,
-        precision: ArrayLike | None = None,
+        precision: ArrayLike | _Sparse | None = None,
+        factor: _Operator | None = None,
+        inverse_factor: _Operator | None = None,
+        log_det: float | None = None,
     ) -> Self: ...
     @property
     def mean(self) -> _Array: ...
@@ -436,9 +449,13 @@ class GaussianLikelihood:
     ) -> Self: ...
     def __getnewargs_ex__(self) -> tuple[tuple[()], dict[str, Any]]: ...
     def __call__(self, x: ArrayLike) -> Any: ...
+    def apply_gauss_newton(self, x: ArrayLike, direction: ArrayLike) -> _Array: ...
 
 # Pieces and graphs
 
+_Family: TypeAlias = Literal[
+    "normal", "log_normal", "gamma", "inverse_gamma", "beta", "student_t", "poisson", "binomial"
+]
 _Sizes: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 
 @disjoint_base
@@ -469,6 +486,14 @@ class Piece:
     def join(sizes: Sequence[SupportsIndex]) -> Piece: ...
     @staticmethod
     def sum(size: SupportsIndex, terms: SupportsIndex) -> Piece: ...
+    @staticmethod
+    def product(size: SupportsIndex) -> Piece: ...
+    @staticmethod
+    def take(indices: _Indices, size: SupportsIndex) -> Piece: ...
+    @staticmethod
+    def scaled_density(law: Map) -> Piece: ...
+    @staticmethod
+    def family_density(family: _Family, size: SupportsIndex, parameter_sizes: _Sizes) -> Piece: ...
     @staticmethod
     def density(law: Map) -> Piece: ...
     @staticmethod
@@ -693,6 +718,17 @@ class DILIKernel(TransitionKernel):
         subspace: tuple[ArrayLike, ArrayLike] | None = None,
         threshold: float | None = None,
         max_rank: SupportsIndex | None = None,
+        momentum: bool = True,
+    ) -> Self: ...
+
+@final
+class SMMALAKernel(TransitionKernel):
+    def __new__(
+        cls,
+        step_size: float | None = None,
+        *,
+        threshold: float | None = None,
+        max_rank: SupportsIndex | None = None,
     ) -> Self: ...
 
 @final
@@ -777,6 +813,7 @@ class MultiChainMCMC:
         chains: SupportsIndex = 4,
         burn_in: SupportsIndex | None = None,
         thin: SupportsIndex = 1,
+        keep: Literal["points", "qoi"] = "points",
         ess: SupportsIndex | None = None,
         max_evaluations: SupportsIndex | None = None,
         max_seconds: float | None = None,
@@ -819,6 +856,7 @@ class SingleChainMCMC(MultiChainMCMC):
         *,
         burn_in: SupportsIndex | None = None,
         thin: SupportsIndex = 1,
+        keep: Literal["points", "qoi"] = "points",
         ess: SupportsIndex | None = None,
         max_evaluations: SupportsIndex | None = None,
         max_seconds: float | None = None,

@@ -3,17 +3,22 @@
 use std::sync::{Arc, OnceLock};
 
 use pullback::distribution::Gaussian;
+use pullback::model::graph::Piece;
 use pullback::model::{GaussianLikelihood, Quantity};
 use pullback::{Error, Model};
 use pyo3::prelude::*;
 
 use crate::arguments::callable;
-use crate::array::{self, Input, shape_text};
+use crate::array::{self, Array, Input, shape_text};
 use crate::error::{invalid, stop_with, to_python};
 use crate::job;
 use crate::mcmc::call::{Call, NewArguments, call};
 use crate::model::call_with;
-use crate::piece::PyPiece;
+use crate::piece::{PyPiece, array_at};
+use crate::piece_function::flat;
+
+/// Makes the forward model a piece of a given number of variables.
+type AsPiece = Box<dyn Fn(usize) -> pullback::Result<Piece> + Send + Sync>;
 
 /// The log-likelihood of `data` that are `forward(x)` plus Gaussian noise, with its normalising
 /// constant.
@@ -22,10 +27,14 @@ use crate::piece::PyPiece;
 /// returns (n, m). Give the noise as `sd`, one deviation for all data or one for each, or as an
 /// (m, m) `covariance`. `sample` finds modes and informed directions in fewer evaluations from this
 /// than from a plain function. It can also be called, on a point or a batch.
+///
+/// If `forward` is a Piece with derivatives, samplers get a gradient and a Hessian action from them.
 #[pyclass(name = "GaussianLikelihood", module = "pullback", frozen)]
 pub struct PyGaussianLikelihood {
     pub model: Arc<dyn Model>,
     call: Call,
+    observed: Arc<Gaussian>,
+    as_piece: AsPiece,
 }
 
 #[pymethods]
@@ -45,26 +54,39 @@ impl PyGaussianLikelihood {
         if size == 0 || data.iter().any(|value| !value.is_finite()) {
             return Err(invalid("data", "must hold at least one number, and only finite ones"));
         }
-        let observed = noise_about(&data, sd, covariance)?;
-        let model: Arc<dyn Model> = match forward.cast::<PyPiece>().map(|piece| &piece.get().0) {
-            Ok(piece) if Quantity::workers(piece).is_some() => {
-                if piece.output_dim() != size {
-                    let found = piece.output_dim();
-                    let reason = format!("must give {size} numbers, to match data, not {found}");
-                    return Err(invalid("forward", reason));
-                }
-                Arc::new(GaussianLikelihood::new(piece.clone(), observed))
+        let observed = Arc::new(noise_about(&data, sd, covariance)?);
+        let (model, as_piece): (Arc<dyn Model>, AsPiece) = match forward.cast::<PyPiece>() {
+            Ok(piece) => {
+                let piece = piece.get().0.clone();
+                let model = Piece::gaussian_likelihood(piece.clone(), observed.clone());
+                (Arc::new(model.map_err(to_python)?), Box::new(move |_| Ok(piece.clone())))
             }
-            _ => Arc::new(GaussianLikelihood::new(
-                Forward { function, size: size.into(), vectorized },
-                observed,
-            )),
+            Err(_) => {
+                let forward =
+                    Forward { function: Arc::new(function), size: size.into(), vectorized };
+                let model = GaussianLikelihood::new(forward.clone(), (*observed).clone());
+                (Arc::new(model), Box::new(move |dim| forward.clone().into_piece(dim, size)))
+            }
         };
-        Ok(Self { model, call })
+        Ok(Self { model, call, observed, as_piece })
     }
 
     fn __getnewargs_ex__<'py>(&self, py: Python<'py>) -> PyResult<NewArguments<'py>> {
         self.call.new_arguments(py)
+    }
+
+    /// The Gauss-Newton Hessian of the log-likelihood at `x`, times `direction`: -J.T @ inv(noise
+    /// covariance) @ J @ direction. Derivatives that `forward` lacks are differenced.
+    fn apply_gauss_newton<'py>(
+        &self,
+        x: &Bound<'py, PyAny>,
+        direction: &Bound<'py, PyAny>,
+    ) -> PyResult<Array<'py>> {
+        let v = flat("direction", direction)?;
+        array_at(x, &[v.len()], |x| {
+            Piece::gaussian_likelihood((self.as_piece)(x.len())?, self.observed.clone())?
+                .apply_gauss_newton(x, &v, &[1.0])
+        })
     }
 
     /// The log-likelihood of one point of shape (d,), or of each row of an (n, d) array.
@@ -124,8 +146,9 @@ pub fn noise_about(
 }
 
 /// The argument `forward`.
+#[derive(Clone)]
 pub struct Forward {
-    function: Py<PyAny>,
+    function: Arc<Py<PyAny>>,
     /// The number of data. If it is not known, the first call tells.
     size: OnceLock<usize>,
     vectorized: bool,
@@ -141,7 +164,14 @@ impl Forward {
         vectorized: bool,
     ) -> PyResult<Self> {
         let size = size.map_or_else(OnceLock::new, OnceLock::from);
-        Ok(Self { function: callable(Self::NAME, function)?, size, vectorized })
+        Ok(Self { function: Arc::new(callable(Self::NAME, function)?), size, vectorized })
+    }
+
+    fn into_piece(self, dim: usize, size: usize) -> pullback::Result<Piece> {
+        Piece::new(&[dim], &[size], move |x| {
+            let mut outputs = Vec::new();
+            self.evaluate(x, dim, &mut outputs).map(|()| outputs)
+        })
     }
 
     fn call(

@@ -20,6 +20,7 @@ mod error;
 mod estimator;
 mod field;
 mod function;
+mod gaussian;
 mod gaussian_likelihood;
 mod importance;
 mod job;
@@ -88,7 +89,7 @@ fn _pullback(module: &Bound<'_, PyModule>) -> PyResult<()> {
     store::add_classes(module)?;
     workers::add_classes(module)?;
     module.add_class::<prior::PyPrior>()?;
-    module.add_class::<prior::PyGaussian>()?;
+    module.add_class::<gaussian::PyGaussian>()?;
     // The list of public names belongs to the package.
     module.delattr("__all__")
 }

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use pullback::Model;
 use pullback::model::Workers;
-use pullback::model::graph::Piece;
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyFloat, PyTuple};
@@ -25,10 +24,8 @@ pub struct PyModel {
     function: Py<PyAny>,
     /// What to call in place of `function`, which keeps it alive.
     compiled: Option<CFunction>,
-    /// What to call in place of `function`, if that is a piece.
-    piece: Option<Piece>,
-    /// What `function` holds, if that is a `GaussianLikelihood` and no gradient is given.
-    likelihood: Option<Arc<dyn Model>>,
+    /// What to call in place of `function`, if that is a piece or a Gaussian likelihood.
+    native: Option<Arc<dyn Model>>,
     gradient: Gradient,
     vectorized: bool,
 }
@@ -45,12 +42,13 @@ impl PyModel {
     /// point. A C function always takes a point.
     pub fn new(name: &'static str, value: &Bound<'_, PyAny>, vectorized: bool) -> PyResult<Self> {
         let (function, compiled) = (callable(name, value)?, CFunction::find(name, value)?);
-        let piece = value.cast::<PyPiece>().ok().map(|piece| piece.get().0.clone());
-        piece.iter().try_for_each(|piece| piece.check_scalar(name)).map_err(to_python)?;
-        let likelihood = value.cast::<PyGaussianLikelihood>().ok();
-        let (likelihood, gradient) =
-            (likelihood.map(|it| it.get().model.clone()), Gradient::Unknown);
-        Ok(Self { name, function, compiled, piece, likelihood, gradient, vectorized })
+        let native: Option<Arc<dyn Model>> = if let Ok(piece) = value.cast::<PyPiece>() {
+            piece.get().0.check_scalar(name).map_err(to_python)?;
+            Some(Arc::new(piece.get().0.clone()))
+        } else {
+            value.cast::<PyGaussianLikelihood>().ok().map(|own| own.get().model.clone())
+        };
+        Ok(Self { name, function, compiled, native, gradient: Gradient::Unknown, vectorized })
     }
 
     /// Wraps the argument `potential`, which always takes a batch.
@@ -63,7 +61,7 @@ impl PyModel {
         let Some(value) = value else { return Ok(self) };
         let gradient = match value.extract::<bool>() {
             Ok(false) => return Ok(self),
-            Ok(true) if self.has_gradient() || self.piece.is_some() => return Ok(self),
+            Ok(true) if self.has_gradient() || self.native.is_some() => return Ok(self),
             Ok(true) => Gradient::Paired,
             Err(_) if value.is_callable() => Gradient::Separate(value.clone().unbind()),
             Err(_) => return Err(wrong_type("gradient", "a function or True", value)),
@@ -73,12 +71,13 @@ impl PyModel {
                 double *gradient)";
             return Err(invalid("gradient", reason));
         }
-        Ok(Self { gradient, piece: None, likelihood: None, ..self })
+        Ok(Self { gradient, native: None, ..self })
     }
 
-    /// The model itself, or the `GaussianLikelihood` that it calls, which also shows its residuals.
-    pub fn with_residuals(self: Arc<Self>) -> Arc<dyn Model> {
-        self.likelihood.clone().unwrap_or(self)
+    fn native(&self) -> pullback::Result<&dyn Model> {
+        self.native
+            .as_deref()
+            .ok_or_else(|| pullback::Error::invalid(self.name, "is a plain function"))
     }
 
     /// What a worker makes the same model from.
@@ -246,9 +245,9 @@ fn copy_into(returned: &Input<'_>, into: &mut [f64]) -> PyResult<()> {
 
 impl Model for PyModel {
     fn evaluate(&self, points: &[f64], values: &mut [f64]) -> pullback::Result<()> {
-        match (&self.compiled, &self.piece) {
+        match (&self.compiled, &self.native) {
             (Some(compiled), _) => compiled.evaluate(points, values),
-            (_, Some(piece)) => Model::evaluate(piece, points, values),
+            (_, Some(native)) => native.evaluate(points, values),
             _ => self.call_all(points, values, &mut []),
         }
     }
@@ -256,7 +255,7 @@ impl Model for PyModel {
     fn has_gradient(&self) -> bool {
         !matches!(self.gradient, Gradient::Unknown)
             || self.compiled.is_some_and(|compiled| compiled.has_gradient())
-            || self.piece.as_ref().is_some_and(Piece::has_gradient)
+            || self.native.as_deref().is_some_and(Model::has_gradient)
     }
 
     fn evaluate_with_gradient(
@@ -265,23 +264,48 @@ impl Model for PyModel {
         values: &mut [f64],
         gradients: &mut [f64],
     ) -> pullback::Result<()> {
-        match (&self.compiled, &self.piece) {
+        match (&self.compiled, &self.native) {
             (Some(compiled), _) => compiled.evaluate_with_gradient(points, values, gradients),
-            (_, Some(piece)) => piece.evaluate_with_gradient(points, values, gradients),
+            (_, Some(native)) => native.evaluate_with_gradient(points, values, gradients),
             _ => self.call_all(points, values, gradients),
         }
     }
 
+    fn has_hessian_action(&self) -> bool {
+        self.native.as_deref().is_some_and(Model::has_hessian_action)
+    }
+
+    fn hessian_action(
+        &self,
+        x: &[f64],
+        direction: &[f64],
+        action: &mut [f64],
+    ) -> pullback::Result<()> {
+        self.native()?.hessian_action(x, direction, action)
+    }
+
+    fn residual_count(&self) -> usize {
+        self.native.as_deref().map_or(0, Model::residual_count)
+    }
+
+    fn evaluate_with_residuals(
+        &self,
+        points: &[f64],
+        values: &mut [f64],
+        residuals: &mut [f64],
+    ) -> pullback::Result<()> {
+        self.native()?.evaluate_with_residuals(points, values, residuals)
+    }
+
     fn is_concurrent(&self) -> bool {
-        self.compiled.is_some() || self.piece.as_ref().is_some_and(Piece::is_concurrent)
+        self.compiled.is_some() || self.native.as_deref().is_some_and(Model::is_concurrent)
     }
 
     fn is_pointwise(&self) -> bool {
-        self.piece.as_ref().map_or(!self.vectorized, Piece::is_pointwise)
+        self.native.as_deref().map_or(!self.vectorized, Model::is_pointwise)
     }
 
     fn workers(&self) -> Option<&dyn Workers> {
-        let likelihood = self.likelihood.as_deref().and_then(Model::workers);
-        self.piece.as_ref().and_then(Model::workers).or(likelihood)
+        self.native.as_deref().and_then(Model::workers)
     }
 }

@@ -2,7 +2,7 @@
 
 use pullback::Error;
 use pullback::model::Quantity;
-use pullback::model::graph::{Call, Elementwise, Graph, Piece};
+use pullback::model::graph::{Call, Elementwise, Family, Graph, Piece};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyRange, PyString};
 
@@ -19,7 +19,7 @@ type Any<'py> = Bound<'py, PyAny>;
 /// `inputs` and `outputs` are a size or a list of sizes. Each function is given one array for each
 /// input, then for each direction and each sensitivity that it needs, and returns one array, or a
 /// tuple of several. `jacobian` returns one matrix. Derivatives that are left out are differenced.
-/// With `cache`, the last value is reused when the point repeats.
+/// With `cache`, the last value and the last `jacobian` are reused when the point repeats.
 ///
 /// The methods take x, all inputs end to end. With one scalar output, a piece serves as a log
 /// density or a log-likelihood.
@@ -119,6 +119,51 @@ impl PyPiece {
     #[staticmethod]
     fn sum(size: &Any<'_>, terms: &Any<'_>) -> PyResult<Self> {
         made(Piece::sum(count("size", size)?, count("terms", terms)?))
+    }
+
+    /// The products a * b of two vectors of one size.
+    #[staticmethod]
+    fn product(size: &Any<'_>) -> PyResult<Self> {
+        made(Piece::product(count("size", size)?))
+    }
+
+    /// x[indices], for x of `size` numbers. An index may repeat.
+    #[staticmethod]
+    fn take(indices: &Any<'_>, size: &Any<'_>) -> PyResult<Self> {
+        made(Piece::take(&each("indices", indices, count)?, count("size", size)?))
+    }
+
+    /// The log density of x = location + scale * z, where z has the given law. The inputs are x,
+    /// the location and one scale.
+    #[staticmethod]
+    fn scaled_density(law: &Any<'_>) -> PyResult<Self> {
+        made(Piece::scaled_density(PyMap::from_argument("law", law)?))
+    }
+
+    /// The log density of `size` independent draws from a family, of the inputs x and then each
+    /// parameter. A parameter has the size 1 or `size`.
+    ///
+    /// The families are "normal" (mean, sd), "log_normal" (mu, sigma), "gamma" (shape, rate),
+    /// "inverse_gamma" (shape, scale), "beta" (alpha, beta), "student_t" (df, loc, scale),
+    /// "poisson" (rate) and "binomial" (trials, probability).
+    #[staticmethod]
+    fn family_density(
+        family: &Any<'_>,
+        size: &Any<'_>,
+        parameter_sizes: &Any<'_>,
+    ) -> PyResult<Self> {
+        let families = [
+            ("normal", Family::Normal),
+            ("log_normal", Family::LogNormal),
+            ("gamma", Family::Gamma),
+            ("inverse_gamma", Family::InverseGamma),
+            ("beta", Family::Beta),
+            ("student_t", Family::StudentT),
+            ("poisson", Family::Poisson),
+            ("binomial", Family::Binomial),
+        ];
+        let (family, size) = (choice("family", family, &families)?, count("size", size)?);
+        made(Piece::family_density(family, size, &sizes("parameter_sizes", parameter_sizes)?))
     }
 
     /// The log density of a law, a Prior, a Gaussian or any other Map.
@@ -344,7 +389,7 @@ fn at<T: Send>(
     })
 }
 
-fn array_at<'py>(
+pub fn array_at<'py>(
     x: &Any<'py>,
     shape: &[usize],
     work: impl FnOnce(&[f64]) -> pullback::Result<Vec<f64>> + Send,

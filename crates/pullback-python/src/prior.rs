@@ -1,18 +1,16 @@
-//! `pullback.Prior` and `pullback.Gaussian`.
+//! `pullback.Prior`.
 
 use std::sync::Arc;
 
 use pullback::Map;
-use pullback::distribution::{Gaussian, Law, Prior};
-use pyo3::exceptions::PyTypeError;
+use pullback::distribution::{Law, Prior};
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict, PyList, PyMapping, PySequence, PyString, PyTuple};
 
-use crate::array::{self, Array, Input};
-use crate::error::{invalid, to_python, wrong_type};
+use crate::error::{to_python, wrong_type};
 use crate::law::PyLaw;
 use crate::map::PyMap;
-use crate::{job, scipy};
+use crate::scipy;
 
 /// A repr lists at most this many variables.
 const SHOWN: usize = 12;
@@ -98,84 +96,7 @@ fn law(name: &str, value: &Bound<'_, PyAny>) -> PyResult<Law> {
     scipy::law(name, value)?.ok_or_else(|| wrong_type(name, expected, value))
 }
 
-fn listed(entries: impl ExactSizeIterator<Item = String>) -> String {
+pub fn listed(entries: impl ExactSizeIterator<Item = String>) -> String {
     let rest = (entries.len() > SHOWN).then(|| format!("... {} more", entries.len() - SHOWN));
     entries.take(SHOWN).chain(rest).collect::<Vec<_>>().join(", ")
-}
-
-/// A multivariate normal law. As a Map, x = mean + L r with L lower triangular.
-///
-/// Give `covariance` or its inverse, `precision`; with neither, the covariance is the identity.
-/// Either is a (d, d) matrix, the d entries of a diagonal one, or one number for all of those.
-/// A scalar `mean` serves every variable.
-#[pyclass(name = "Gaussian", module = "pullback", extends = PyMap, frozen)]
-pub struct PyGaussian {
-    pub gaussian: Arc<Gaussian>,
-}
-
-#[pymethods]
-impl PyGaussian {
-    #[new]
-    #[pyo3(signature = (mean, covariance = None, *, precision = None))]
-    fn new(
-        mean: &Bound<'_, PyAny>,
-        covariance: Option<&Bound<'_, PyAny>>,
-        precision: Option<&Bound<'_, PyAny>>,
-    ) -> PyResult<PyClassInitializer<Self>> {
-        let py = mean.py();
-        let (name, spread) = match (covariance, precision) {
-            (Some(_), Some(_)) => {
-                return Err(PyTypeError::new_err("give covariance or precision, not both"));
-            }
-            (Some(covariance), None) => ("covariance", covariance.clone()),
-            (None, Some(precision)) => ("precision", precision.clone()),
-            (None, None) => ("covariance", 1f64.into_pyobject(py)?.into_any()),
-        };
-        let (mean, spread) = (Input::new("mean", mean)?, Input::new(name, &spread)?);
-        let dim = match *mean.shape() {
-            [] => spread.shape().first().copied().unwrap_or(1),
-            [dim] => dim,
-            _ => return Err(mean.wrong_shape("(d,) or ()")),
-        };
-        if spread.shape().len() > 2 || spread.shape().iter().any(|&side| side != dim) {
-            return Err(spread.wrong_shape(&format!("({dim}, {dim}), ({dim},) or ()")));
-        }
-        let each_variable =
-            |values: Vec<f64>| values.into_iter().cycle().take(dim).collect::<Vec<_>>();
-        let (mean, values) = (each_variable(mean.to_vec()?), spread.to_vec()?);
-        let is_precision = precision.is_some();
-        let gaussian = if spread.shape().len() == 2 {
-            let build =
-                if is_precision { Gaussian::from_precision } else { Gaussian::from_covariance };
-            job::run(py, None, false, |_| build(&mean, &values))?
-        } else if let Some(value) =
-            values.iter().find(|value| !(**value > 0.0 && value.is_finite()))
-        {
-            return Err(invalid(name, format!("must be positive and finite, but holds {value}")));
-        } else {
-            let sd = |value: f64| if is_precision { value.sqrt().recip() } else { value.sqrt() };
-            let sds = each_variable(values.into_iter().map(sd).collect());
-            Gaussian::diagonal(&mean, &sds).map_err(to_python)?
-        };
-        Ok(PyMap::extended(gaussian, |gaussian| Self { gaussian }))
-    }
-
-    /// The mean, shape (d,).
-    #[getter]
-    fn mean<'py>(&self, py: Python<'py>) -> PyResult<Array<'py>> {
-        array::copied(py, self.gaussian.mean(), &[self.gaussian.dim()])
-    }
-
-    /// The covariance, shape (d, d).
-    #[getter]
-    fn covariance<'py>(&self, py: Python<'py>) -> PyResult<Array<'py>> {
-        let covariance = job::run(py, None, false, |_| self.gaussian.covariance())?;
-        array::moved(py, covariance, &[self.gaussian.dim(); 2])
-    }
-
-    fn __repr__(&self) -> String {
-        let mean = listed(self.gaussian.mean().iter().map(|value| format!("{value:?}")));
-        let kind = if self.gaussian.is_product() { "diagonal" } else { "dense" };
-        format!("<pullback.Gaussian with mean [{mean}] and a {kind} covariance>")
-    }
 }

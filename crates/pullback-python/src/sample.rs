@@ -75,7 +75,7 @@ pub fn sample<'py>(
         on_error,
         seed,
     };
-    let model = Pool::start(workers, executor, on_error)?.likelihood(model)?;
+    let model = Pool::start(workers, executor, on_error)?.model(model)?;
     let warnings = |result: &SampleResult| result.warnings();
     let _termination = Termination::watch(prior.py(), &store)?;
     outcome::run(prior.py(), threads, verbose, warnings, |monitor| match &store {

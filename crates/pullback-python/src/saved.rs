@@ -7,9 +7,10 @@ use pyo3::prelude::*;
 
 use crate::dirt::PyDirt;
 use crate::field::{PyKarhunenLoeve, PyLowRankLaplace};
+use crate::gaussian::PyGaussian;
 use crate::joint_map::PyJointMap;
 use crate::map::PyMap;
-use crate::prior::{PyGaussian, PyPrior};
+use crate::prior::PyPrior;
 use crate::sample::PyMixtureMap;
 
 /// The Python object for `map`.
@@ -19,10 +20,8 @@ pub fn into_python(py: Python<'_>, map: SavedMap) -> PyResult<Bound<'_, PyAny>> 
         SavedMap::Mixture(mixture) => Bound::new(py, PyMixtureMap::wrap(mixture))?.into_any(),
         SavedMap::Joint(map) => Bound::new(py, PyMap::extended(map, PyJointMap))?.into_any(),
         SavedMap::Prior(prior) => Bound::new(py, PyPrior::wrap(py, prior)?)?.into_any(),
-        SavedMap::Gaussian(gaussian) => {
-            Bound::new(py, PyMap::extended(gaussian, |gaussian| PyGaussian { gaussian }))?
-                .into_any()
-        }
+        SavedMap::Gaussian(map) => Bound::new(py, PyGaussian::triangular(map))?.into_any(),
+        SavedMap::GaussianField(map) => Bound::new(py, PyGaussian::field(map))?.into_any(),
         SavedMap::KarhunenLoeve(map) => {
             Bound::new(py, PyMap::extended(map, PyKarhunenLoeve))?.into_any()
         }

@@ -3,7 +3,7 @@
 use pullback::field::Eigenpairs;
 use pullback::mcmc::{
     DILIKernel, DRKernel, GMHKernel, GibbsKernel, HMCKernel, Hamiltonian, Kernel, MHKernel,
-    NUTSKernel, ParallelTempering,
+    NUTSKernel, ParallelTempering, SMMALAKernel,
 };
 use pyo3::PyClass;
 use pyo3::exceptions::PyTypeError;
@@ -11,7 +11,7 @@ use pyo3::prelude::*;
 
 use super::call::{Call, NewArguments, call};
 use super::proposal::PyProposal;
-use crate::arguments::{count, each, optional, real};
+use crate::arguments::{count, each, flag, optional, real};
 use crate::array::{self, Input};
 use crate::error::{invalid, to_python, wrong_type};
 use crate::field::truncation;
@@ -26,6 +26,7 @@ pub fn add_classes(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<PyDRKernel>()?;
     module.add_class::<PyGMHKernel>()?;
     module.add_class::<PyDILIKernel>()?;
+    module.add_class::<PySMMALAKernel>()?;
     module.add_class::<PyGibbsKernel>()?;
     module.add_class::<PyHMCKernel>()?;
     module.add_class::<PyNUTSKernel>()?;
@@ -150,19 +151,22 @@ impl PyGMHKernel {
 /// During burn-in the chains learn at most `max_rank` (100) directions, in which the data's
 /// precision is over `threshold` (0.1) times the prior's. Or they are fixed as `subspace`, a pair
 /// (eigenvalues, eigenvectors) such as a LowRankLaplace has. If `step_size` is left out, it is tuned.
+///
+/// With `momentum`, short steps keep their direction. Without, the kernel is reversible.
 #[pyclass(name = "DILIKernel", module = "pullback", extends = PyKernel, frozen)]
 struct PyDILIKernel;
 
 #[pymethods]
 impl PyDILIKernel {
     #[new]
-    #[pyo3(signature = (step_size = None, *, subspace = None, threshold = None, max_rank = None))]
+    #[pyo3(signature = (step_size = None, *, subspace = None, threshold = None, max_rank = None, momentum = true))]
     fn new<'py>(
         py: Python<'py>,
         step_size: Option<&Bound<'py, PyAny>>,
         subspace: Option<&Bound<'py, PyAny>>,
         threshold: Option<&Bound<'py, PyAny>>,
         max_rank: Option<&Bound<'py, PyAny>>,
+        #[pyo3(from_py_with = momentum)] momentum: bool,
     ) -> PyResult<PyClassInitializer<Self>> {
         let mut kernel = match optional("subspace", subspace, eigenpairs)? {
             Some(_) if threshold.or(max_rank).is_some() => {
@@ -174,7 +178,44 @@ impl PyDILIKernel {
         if let Some(step) = optional("step_size", step_size, real)? {
             kernel = kernel.and_then(|kernel| kernel.with_step_size(step));
         }
-        PyKernel::extended(Self, kernel, call!(py; step_size, subspace, threshold, max_rank))
+        if !momentum {
+            kernel = kernel.map(DILIKernel::without_momentum);
+        }
+        let momentum = (!momentum).then_some(false);
+        PyKernel::extended(
+            Self,
+            kernel,
+            call!(py; step_size, subspace, threshold, max_rank, momentum),
+        )
+    }
+}
+
+fn momentum(value: &Bound<'_, PyAny>) -> PyResult<bool> {
+    flag("momentum", value)
+}
+
+/// Simplified manifold MALA: a Langevin step that is scaled by the Hessian where the chain is.
+///
+/// It measures the Hessian at every candidate, and so suits a posterior whose scale changes from
+/// place to place. The arguments are as for a DILIKernel.
+#[pyclass(name = "SMMALAKernel", module = "pullback", extends = PyKernel, frozen)]
+struct PySMMALAKernel;
+
+#[pymethods]
+impl PySMMALAKernel {
+    #[new]
+    #[pyo3(signature = (step_size = None, *, threshold = None, max_rank = None))]
+    fn new<'py>(
+        py: Python<'py>,
+        step_size: Option<&Bound<'py, PyAny>>,
+        threshold: Option<&Bound<'py, PyAny>>,
+        max_rank: Option<&Bound<'py, PyAny>>,
+    ) -> PyResult<PyClassInitializer<Self>> {
+        let mut kernel = SMMALAKernel::truncated(truncation(threshold, max_rank)?);
+        if let Some(step) = optional("step_size", step_size, real)? {
+            kernel = kernel.and_then(|kernel| kernel.with_step_size(step));
+        }
+        PyKernel::extended(Self, kernel, call!(py; step_size, threshold, max_rank))
     }
 }
 

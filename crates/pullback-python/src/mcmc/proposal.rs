@@ -16,8 +16,8 @@ use crate::arguments::{count, each, flag, optional, real};
 use crate::array::{self, Input};
 use crate::error::{to_python, wrong_type};
 use crate::function::PyFunction;
+use crate::gaussian::PyGaussian;
 use crate::map::PyMap;
-use crate::prior::PyGaussian;
 
 pub fn add_classes(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<PyProposal>()?;
@@ -69,21 +69,16 @@ impl PyProposal {
     }
 }
 
-fn gaussian(name: &str, value: &Bound<'_, PyAny>) -> PyResult<Arc<Gaussian>> {
-    let gaussian = value.cast::<PyGaussian>().map_err(|_| wrong_type(name, "a Gaussian", value))?;
-    Ok(gaussian.get().gaussian.clone())
-}
-
 /// A Gaussian, or one that has the given matrix or diagonal as its covariance.
 fn shape(name: &'static str, value: &Bound<'_, PyAny>) -> PyResult<Arc<Gaussian>> {
     if value.is_instance_of::<PyGaussian>() {
-        return gaussian(name, value);
+        return PyGaussian::from_argument(name, value);
     }
     let input = Input::new(name, value)?;
     if input.shape().is_empty() {
         return Err(input.wrong_shape("(d, d) or (d,)"));
     }
-    gaussian(name, &value.py().get_type::<PyGaussian>().call1((0.0, value))?)
+    PyGaussian::from_argument(name, &value.py().get_type::<PyGaussian>().call1((0.0, value))?)
 }
 
 /// The random walk x' ~ N(x, variance x covariance).
@@ -209,7 +204,7 @@ impl PyCrankNicolsonProposal {
             (None, Some(dt)) => CrankNicolsonProposal::from_dt(dt),
             (None, None) => Ok(CrankNicolsonProposal::tuned()),
         };
-        if let Some(centre) = optional("gaussian", gaussian, self::gaussian)? {
+        if let Some(centre) = optional("gaussian", gaussian, PyGaussian::from_argument)? {
             proposal = proposal.map(|proposal| proposal.about(centre));
         }
         PyProposal::extended(Self, proposal, call!(py; beta, dt, gaussian))

@@ -26,7 +26,8 @@ use crate::workers::Placement;
 ///
 /// `num_samples` counts the draws kept from each chain, after `burn_in` steps and one in every
 /// `thin`. Step sizes are tuned during burn-in, which by default is 1000 steps if there is anything
-/// to tune or no start is given, and else 0.
+/// to tune or no start is given, and else 0. With `keep="qoi"` the problem's quantity of interest
+/// is kept in place of each point, and all estimates and diagnostics are of that.
 ///
 /// The run ends sooner once every coordinate has the effective sample size `ess` and the chains
 /// agree, after `max_evaluations`, after `max_seconds`, or when `callback` returns True. That
@@ -44,6 +45,7 @@ pub struct PyMultiChainMCMC {
     kernel: Kernel,
     chains: usize,
     options: ChainOptions,
+    keeps_points: bool,
     callback: Option<(usize, Py<PyAny>)>,
     pub(super) threads: Option<usize>,
     pub(super) placement: Placement,
@@ -68,7 +70,7 @@ macro_rules! sampler_methods {
             #[pyo3(
                 signature = (
                     problem, kernel, num_samples, *, $($chains = $default,)? burn_in = None,
-                    thin = 1, ess = None, max_evaluations = None, max_seconds = None,
+                    thin = 1, keep = true, ess = None, max_evaluations = None, max_seconds = None,
                     callback = None, callback_every = None, on_error = OnError::Raise, seed = None,
                     threads = None, workers = None, executor = None, store = None,
                     verbose = true
@@ -83,6 +85,7 @@ macro_rules! sampler_methods {
                 $(#[pyo3(from_py_with = crate::pcn::chain_count)] $chains: usize,)?
                 burn_in: Option<&Bound<'py, PyAny>>,
                 #[pyo3(from_py_with = thin)] thin: usize,
+                #[pyo3(from_py_with = keeps_points)] keep: bool,
                 ess: Option<&Bound<'py, PyAny>>,
                 max_evaluations: Option<&Bound<'py, PyAny>>,
                 max_seconds: Option<&Bound<'py, PyAny>>,
@@ -103,6 +106,7 @@ macro_rules! sampler_methods {
                     kernel: PyKernel::from_argument("kernel", kernel)?,
                     chains: [$($chains,)? 1][0],
                     options: ChainOptions { burn_in, thin, seed, on_error, ..limits },
+                    keeps_points: keep,
                     callback: callback_argument(callback, callback_every)?,
                     threads,
                     placement: Placement::new(workers, executor)?,
@@ -125,7 +129,7 @@ macro_rules! sampler_methods {
 sampler_methods!(
     PySingleChainMCMC,
     (),
-    "(problem, kernel, num_samples, *, burn_in=None, thin=1, ess=None, max_evaluations=None, \
+    "(problem, kernel, num_samples, *, burn_in=None, thin=1, keep='points', ess=None, max_evaluations=None, \
     max_seconds=None, callback=None, callback_every=None, on_error='raise', seed=None, \
     threads=None, workers=None, executor=None, store=None, verbose=True)",
     |base: PyClassInitializer<PyMultiChainMCMC>| base.add_subclass(PySingleChainMCMC),
@@ -135,7 +139,7 @@ sampler_methods!(
 sampler_methods!(
     PyMultiChainMCMC,
     (chains = 4),
-    "(problem, kernel, num_samples, *, chains=4, burn_in=None, thin=1, ess=None, \
+    "(problem, kernel, num_samples, *, chains=4, burn_in=None, thin=1, keep='points', ess=None, \
     max_evaluations=None, max_seconds=None, callback=None, callback_every=None, \
     on_error='raise', seed=None, threads=None, workers=None, executor=None, store=None, \
     verbose=True)",
@@ -246,6 +250,9 @@ impl PyMultiChainMCMC {
         if let Some((every, callback)) = &callback {
             sampler.set_callback(*every, callback)?;
         }
+        if !self.keeps_points {
+            sampler.keep_only_qoi()?;
+        }
         work(&sampler)
     }
 
@@ -338,4 +345,8 @@ fn limits<'py>(
 
 fn thin(value: &Bound<'_, PyAny>) -> PyResult<usize> {
     count("thin", value)
+}
+
+fn keeps_points(value: &Bound<'_, PyAny>) -> PyResult<bool> {
+    arguments::choice("keep", value, &[("points", true), ("qoi", false)])
 }

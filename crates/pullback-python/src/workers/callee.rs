@@ -41,7 +41,7 @@ impl PyCallee {
         let name = &*name.leak();
         Ok(Self(if is_model {
             let model = PyModel::new(name, function, vectorized)?.with_gradient(gradient)?;
-            Callee::Model(Arc::new(model).with_residuals())
+            Callee::Model(Arc::new(model))
         } else if name == Forward::NAME {
             Callee::Quantity(Box::new(Forward::new(function, None, vectorized)?))
         } else {

@@ -77,14 +77,13 @@ impl Pool {
 
     /// `model` on the workers, or as it is if there are none.
     pub fn model(&self, model: impl Into<Arc<PyModel>>) -> PyResult<Arc<dyn Model>> {
-        let model = model.into();
-        self.model_as(&model, model.clone())
-    }
-
-    /// The same, but a `GaussianLikelihood` also shows its residuals.
-    pub fn likelihood(&self, model: PyModel) -> PyResult<Arc<dyn Model>> {
-        let model = Arc::new(model);
-        self.model_as(&model, model.clone().with_residuals())
+        let local = model.into();
+        let Some(session) = &self.0 else { return Ok(local) };
+        Python::attach(|py| {
+            let takes_batches = !local.is_pointwise() && !local.is_concurrent();
+            let remote = Remote::new(session, local.arguments(py)?, takes_batches)?;
+            Ok(Arc::new(RemoteModel { remote, local }) as _)
+        })
     }
 
     /// `function` on the workers, or as it is if there are none.
@@ -94,15 +93,6 @@ impl Pool {
         Python::attach(|py| {
             let remote = Remote::new(session, function.arguments(py)?, function.is_vectorized())?;
             Ok(Arc::new(remote) as _)
-        })
-    }
-
-    fn model_as(&self, model: &PyModel, local: Arc<dyn Model>) -> PyResult<Arc<dyn Model>> {
-        let Some(session) = &self.0 else { return Ok(local) };
-        Python::attach(|py| {
-            let takes_batches = !local.is_pointwise() && !local.is_concurrent();
-            let remote = Remote::new(session, model.arguments(py)?, takes_batches)?;
-            Ok(Arc::new(RemoteModel { remote, local }) as _)
         })
     }
 }

@@ -109,10 +109,10 @@ impl<'a> Target<'a> {
     /// What the model offers. A potential's residuals would not be those of ℓ.
     pub fn extra(&self) -> Extra {
         match self.evaluator.model() {
+            model if model.has_gradient() => Extra::Gradient,
             model if model.residual_count() > 0 && self.covers == Covers::Likelihood => {
                 Extra::Residuals
             }
-            model if model.has_gradient() => Extra::Gradient,
             _ => Extra::Nothing,
         }
     }

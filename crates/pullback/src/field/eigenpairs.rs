@@ -5,6 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{add_scaled, dot};
 use crate::map::Record;
+use crate::math::column::vectorised;
+use crate::math::sums::sum_over;
 use crate::run::{Error, Result, Stream, fill_normal};
 
 /// How far given vectors may be from orthonormal. It admits those computed in single precision.
@@ -231,9 +233,23 @@ impl Eigenpairs {
         self.scale(v, |value| (1.0 + value).sqrt());
     }
 
-    /// vᵀv − vᵀ(I + H)⁻¹v.
-    pub(crate) fn explained_square(&self, v: &[f64]) -> f64 {
-        self.pairs().map(|(value, u)| value / (1.0 + value) * dot(u, v).powi(2)).sum()
+    /// Adds `weight` (I + H)^−½ v to `sum`.
+    pub(crate) fn add_shrunk(&self, sum: &mut [f64], weight: f64, v: &[f64]) {
+        vectorised(
+            #[inline(always)]
+            || {
+                add_scaled(sum, weight, v);
+                for (value, u) in self.pairs() {
+                    let share = sum_over([u, v], |[u, v]| u * v);
+                    add_scaled(sum, weight * ((1.0 + value).sqrt().recip() - 1.0) * share, u);
+                }
+            },
+        );
+    }
+
+    /// ½ log det (I + H).
+    pub(crate) fn half_log_det(&self) -> f64 {
+        self.values.iter().map(|value| 0.5 * value.ln_1p()).sum()
     }
 
     fn scale(&self, v: &mut [f64], factor: impl Fn(f64) -> f64) {

@@ -175,6 +175,10 @@ impl Map for KarhunenLoeve {
         true
     }
 
+    fn is_affine(&self) -> bool {
+        true
+    }
+
     fn record(&self) -> Result<Record> {
         Ok(Record::new("karhunen_loeve").with_part("modes", self.modes.record()))
     }

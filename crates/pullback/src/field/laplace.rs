@@ -15,6 +15,8 @@ const MAX_HALVINGS: usize = 40;
 const LEAST_SLOPE: f64 = 1e-4;
 /// A search that can get no higher has arrived, if Newton's step promises less than this rise.
 const LEAST_PROMISE: f64 = 1e-3;
+/// Such a step is halved only this often. An approximate Hessian can make it a few times too long.
+const LAST_HALVINGS: usize = 4;
 
 /// The Laplace approximation whose precision is the prior's plus a matrix of low rank
 /// (Bui-Thanh, Ghattas, Martin and Stadler 2013, SIAM J. Sci. Comput. 35).
@@ -49,7 +51,7 @@ impl LowRankLaplace {
         let mut state = start(&mut target, x0)?;
         let has_arrived = climb(&mut target, &mut state)?;
         let mut probes = stream(0, Purpose::Construction, 0);
-        let mut pairs = Hessian::at(&mut target, &state, 0).eigenpairs(truncation, &mut probes)?;
+        let mut pairs = Hessian::at(&mut target, &state, 0)?.eigenpairs(truncation, &mut probes)?;
 
         let mut warnings = Vec::from_iter(truncation.warning(&pairs));
         if !has_arrived || pairs.values().iter().any(|&value| value <= -1.0) {
@@ -118,7 +120,7 @@ impl LowRankLaplace {
 }
 
 fn half_log_det(pairs: &Eigenpairs) -> f64 {
-    pairs.values().iter().map(|value| 0.5 * value.ln_1p()).sum()
+    pairs.half_log_det()
 }
 
 fn start(target: &mut Target, x0: Option<&[f64]>) -> Result<States> {
@@ -146,32 +148,33 @@ fn start(target: &mut Target, x0: Option<&[f64]>) -> Result<States> {
 
 /// Moves `state` uphill, and says whether it reached a stationary point.
 fn climb(target: &mut Target, state: &mut States) -> Result<bool> {
-    let mut trial = States::new(state.dim());
+    let (mut trial, mut promise) = (States::new(state.dim()), f64::INFINITY);
     'newton: for _ in 0..MAX_NEWTON_STEPS {
         let gradient = state.gradient(0);
         if dot(gradient, gradient).sqrt() < LEAST_SLOPE {
             return Ok(true);
         }
-        let step = newton_step(Hessian::at(target, state, 0), gradient)?;
-        let promise = 0.5 * dot(&step, gradient);
-        for length in (0..MAX_HALVINGS).map(|halvings| 0.5f64.powi(halvings as i32)) {
+        let step = newton_step(Hessian::at(target, state, 0)?, gradient)?;
+        promise = 0.5 * dot(&step, gradient);
+        let most = if promise < LEAST_PROMISE { LAST_HALVINGS } else { MAX_HALVINGS };
+        for length in (0..most).map(|halvings| 0.5f64.powi(halvings as i32)) {
             target.check_monitor()?;
             let position = trial.reset(1)?;
             position.copy_from_slice(state.position(0));
             add_scaled(position, length, &step);
-            target.evaluate(&mut trial)?;
+            let is_whole = target.evaluate_cheaply(&mut trial)?;
             let rise = trial.densities()[0].log_target() - state.densities()[0].log_target();
             if rise > 0.1 * length * promise {
+                if !is_whole {
+                    target.evaluate(&mut trial)?;
+                }
                 std::mem::swap(state, &mut trial);
                 continue 'newton;
-            }
-            if promise < LEAST_PROMISE {
-                return Ok(true);
             }
         }
         break;
     }
-    Ok(false)
+    Ok(promise < LEAST_PROMISE)
 }
 
 /// Solves (I + H) step = gradient roughly, stopping at negative curvature (Nocedal and Wright 2006,
@@ -180,7 +183,7 @@ fn newton_step(mut hessian: Hessian, gradient: &[f64]) -> Result<Vec<f64>> {
     let (mut residual, mut direction) = (gradient.to_vec(), gradient.to_vec());
     let (mut step, mut image) = (vec![0.0; gradient.len()], vec![0.0; gradient.len()]);
     let mut square = dot(gradient, gradient);
-    let enough = square * square.sqrt().min(0.01);
+    let enough = square * square.sqrt().min(if hessian.is_free() { 1e-12 } else { 0.01 });
     for iteration in 0..MAX_CONJUGATE_STEPS {
         hessian.act(&direction, &mut image)?;
         add_scaled(&mut image, 1.0, &direction);
@@ -239,6 +242,10 @@ impl Map for LowRankLaplace {
         self.shrink_each(&mut terms);
         add_scaled(gradients, 1.0, &terms);
         Ok(())
+    }
+
+    fn is_affine(&self) -> bool {
+        self.prior.is_affine()
     }
 
     fn names(&self) -> Option<&[String]> {

@@ -4,11 +4,14 @@
 //! generalised eigenproblem H u = λ C⁻¹ u is an ordinary one, and nothing d × d is needed.
 
 mod eigenpairs;
+mod gaussian;
 mod hessian;
 mod karhunen_loeve;
 mod laplace;
+mod sparse;
 
 pub use eigenpairs::{Eigenpairs, Truncation};
+pub use gaussian::{Factor, GaussianField};
 pub(crate) use hessian::Hessian;
 pub use karhunen_loeve::KarhunenLoeve;
 pub use laplace::LowRankLaplace;
@@ -16,7 +19,7 @@ pub use laplace::LowRankLaplace;
 use crate::math::sums::dot;
 
 /// Adds `weight` times `term` to `sum`.
-#[inline]
+#[inline(always)]
 pub(crate) fn add_scaled(sum: &mut [f64], weight: f64, term: &[f64]) {
     sum.iter_mut().zip(term).for_each(|(sum, term)| *sum += weight * term);
 }

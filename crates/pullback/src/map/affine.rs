@@ -231,6 +231,10 @@ impl Map for Affine {
         self.factor.is_diagonal()
     }
 
+    fn is_affine(&self) -> bool {
+        true
+    }
+
     fn record(&self) -> Result<Record> {
         let Definition { mean, factor } = self.clone().into();
         let shape = [factor.len() / mean.len(), mean.len()];
@@ -259,7 +263,7 @@ impl From<Affine> for Definition {
     }
 }
 
-fn check_mean(mean: &[f64]) -> Result<usize> {
+pub(crate) fn check_mean(mean: &[f64]) -> Result<usize> {
     if mean.is_empty() {
         return Err(Error::invalid("mean", "must hold at least one number"));
     }
@@ -277,7 +281,7 @@ fn check_entries(name: &str, values: &[f64], len: usize) -> Result<()> {
     }
 }
 
-fn check_diagonal(name: &str, diagonal: impl Iterator<Item = f64>) -> Result<()> {
+pub(crate) fn check_diagonal(name: &str, diagonal: impl Iterator<Item = f64>) -> Result<()> {
     match diagonal.enumerate().find(|(_, entry)| *entry < f64::MIN_POSITIVE) {
         Some((i, entry)) => {
             Err(Error::invalid(name, format!("must be positive for variable {i}, not {entry:?}")))
@@ -298,20 +302,35 @@ fn symmetric(name: &str, matrix: &[f64], mean: &[f64]) -> Result<Mat<f64>> {
     let dim = check_square(name, matrix, mean)?;
     let at = |i: usize, j: usize| matrix[i * dim + j];
     for (i, j) in (0..dim).flat_map(|i| (0..i).map(move |j| (i, j))) {
-        let (below, above) = (at(i, j), at(j, i));
-        if (below - above).abs() > SYMMETRY_TOLERANCE * at(i, i).sqrt() * at(j, j).sqrt() {
-            let entries = format!("[{i}, {j}] is {below:?} and [{j}, {i}] is {above:?}");
-            return Err(Error::invalid(name, format!("must be symmetric, but {entries}")));
-        }
+        check_symmetry(name, i, j, at)?;
     }
     Ok(Mat::from_fn(dim, dim, |i, j| at(i, j).midpoint(at(j, i))))
 }
 
-/// The Cholesky factor, unless a pivot is lost in the rounding of its own diagonal entry.
+/// Refuses a matrix whose entries [i, j] and [j, i] differ by more than rounding.
+pub(crate) fn check_symmetry(
+    name: &str,
+    i: usize,
+    j: usize,
+    at: impl Fn(usize, usize) -> f64,
+) -> Result<()> {
+    let (below, above) = (at(i, j), at(j, i));
+    if (below - above).abs() > SYMMETRY_TOLERANCE * at(i, i).sqrt() * at(j, j).sqrt() {
+        let entries = format!("[{i}, {j}] is {below:?} and [{j}, {i}] is {above:?}");
+        return Err(Error::invalid(name, format!("must be symmetric, but {entries}")));
+    }
+    Ok(())
+}
+
+/// Whether a pivot of a Cholesky factor is lost in the rounding of the matrix's diagonal `entry`.
+pub(crate) fn is_pivot_lost(pivot: f64, entry: f64, dim: usize) -> bool {
+    pivot.is_nan() || pivot * pivot <= 2.0 * dim as f64 * f64::EPSILON * entry
+}
+
+/// The Cholesky factor, unless a pivot is lost.
 fn cholesky(name: &str, matrix: &Mat<f64>) -> Result<Mat<f64>> {
     let dim = matrix.nrows();
-    let noise = 2.0 * dim as f64 * f64::EPSILON;
     (matrix.llt(Side::Lower).ok().map(|llt| llt.L().to_owned()))
-        .filter(|lower| (0..dim).all(|i| lower[(i, i)].powi(2) > noise * matrix[(i, i)]))
+        .filter(|lower| (0..dim).all(|i| !is_pivot_lost(lower[(i, i)], matrix[(i, i)], dim)))
         .ok_or_else(|| Error::invalid(name, "must be positive definite"))
 }

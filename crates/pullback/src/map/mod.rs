@@ -17,6 +17,7 @@ mod train_layer;
 mod transport;
 
 pub use affine::Affine;
+pub(crate) use affine::{check_diagonal, check_mean, check_symmetry, is_pivot_lost};
 pub use batch::{Direction, apply};
 pub(crate) use composition::Composition;
 pub(crate) use conditional::{Conditional, Slices, outside_support};

@@ -145,6 +145,11 @@ pub trait Map: Debug + Send + Sync {
         false
     }
 
+    /// Whether it is known to be affine, so that its law is Gaussian.
+    fn is_affine(&self) -> bool {
+        false
+    }
+
     /// The variables' names, if they have any.
     fn names(&self) -> Option<&[String]> {
         None

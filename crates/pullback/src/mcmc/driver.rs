@@ -19,6 +19,7 @@ pub struct MultiChainMCMC<'a, K> {
     pub(super) chains: usize,
     pub(super) options: ChainOptions,
     pub(super) callback: Option<(usize, &'a Callback<'a>)>,
+    pub(super) keeps_points: bool,
     /// The name under which the caller knows `num_samples`.
     pub(super) length_name: &'static str,
 }
@@ -81,7 +82,15 @@ impl<'a, K: TransitionKernel> MultiChainMCMC<'a, K> {
             }
         };
         kernel.check(&problem, problem.dim())?;
-        Ok(Self { problem, kernel, chains, options, callback: None, length_name })
+        Ok(Self {
+            problem,
+            kernel,
+            chains,
+            options,
+            callback: None,
+            keeps_points: true,
+            length_name,
+        })
     }
 
     /// Has `callback` called after every `every` steps, burn-in included.
@@ -93,6 +102,16 @@ impl<'a, K: TransitionKernel> MultiChainMCMC<'a, K> {
         Ok(())
     }
 
+    /// Has the quantity of interest kept in place of each point. It is then the result's draws, to
+    /// which all estimates and diagnostics refer, and memory does not grow with dim × draws.
+    pub fn keep_only_qoi(&mut self) -> Result<()> {
+        if self.problem.qoi().is_none() {
+            return Err(Error::invalid("problem", "has no qoi to keep"));
+        }
+        self.keeps_points = false;
+        Ok(())
+    }
+
     /// Runs the chains from `start`. If they fail, the error holds the draws so far.
     pub fn run(&self, start: &Start, monitor: &dyn Monitor) -> Result<MCMCResult, Stopped> {
         self.advance(&mut self.begin(start, monitor)?, None, self.options.num_samples, monitor)
@@ -101,7 +120,8 @@ impl<'a, K: TransitionKernel> MultiChainMCMC<'a, K> {
     /// Places the chains at `start`, for a run that [`advance`](Self::advance) takes in stages.
     pub fn begin(&self, start: &Start, monitor: &dyn Monitor) -> Result<RunState<K::State>> {
         let plan = self.plan(start)?;
-        self.options.check_room(self.length_name, plan.chains, plan.dim)?;
+        let width = if self.keeps_points { plan.dim } else { 1 };
+        self.options.check_room(self.length_name, plan.chains, width)?;
         self.place(plan, start, monitor)
     }
 

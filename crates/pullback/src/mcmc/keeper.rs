@@ -7,6 +7,7 @@ use super::run::Stage;
 use super::stored::{DRAWS, LOG_DENSITY, QOIS, STATISTICS};
 use super::{MCMCResult, RunState, StoppedBy};
 use crate::estimate::{Diagnostics, diagnose};
+use crate::model::check_quantity_width;
 use crate::run::Result;
 use crate::store::{Session, Table};
 
@@ -53,6 +54,9 @@ impl<S> Keeper<'_, S> {
         let mut tables = self.tables.clone();
         if qoi_width > 0 && tables.len() == 2 {
             tables.push(Table::new(QOIS, &qoi_names(qoi_width), chains, chunk_rows));
+        }
+        if count > 0 && recorder.widths()[0] == 0 {
+            check_quantity_width(tables[0].names.len(), qoi_width)?;
         }
         let potentials = (0..chains).flat_map(|chain| recorder.since(rows, chain)[1]);
         let log_densities: Vec<f64> = potentials.map(|potential| -potential).collect();

@@ -19,11 +19,14 @@ pub(super) struct Recorder<'a> {
     limit: usize,
     /// The draws before those that it holds, which are in a store.
     dropped: usize,
+    /// Its width is 0 if only the quantity of interest is kept.
     points: Table,
     potentials: Table,
     qoi: Option<&'a dyn Quantity>,
     /// Its width is 0 until the quantity of interest has been evaluated.
     qois: Table,
+    /// Where the chains were when the quantity of interest was last kept.
+    last_points: Vec<f64>,
 }
 
 /// The last point of each chain, and its quantity of interest, which a chain that stays reuses.
@@ -51,13 +54,13 @@ impl<'a> Recorder<'a> {
     pub fn new(
         name: &'static str,
         chains: &States,
-        qoi: Option<&'a dyn Quantity>,
+        (qoi, keeps_points): (Option<&'a dyn Quantity>, bool),
         earlier: Option<&MCMCResult>,
         more: usize,
     ) -> Result<Self> {
         let table = |width| Table { width, values: Vec::new() };
-        let (points, potentials, qois) = (table(chains.dim()), table(1), table(0));
-        let (dim, chains) = (chains.dim(), chains.len());
+        let (dim, chains) = (if keeps_points { chains.dim() } else { 0 }, chains.len());
+        let (points, potentials, qois) = (table(dim), table(1), table(0));
         let mut recorder = Self {
             name,
             chains,
@@ -69,10 +72,12 @@ impl<'a> Recorder<'a> {
             potentials,
             qoi,
             qois,
+            last_points: Vec::new(),
         };
         if let Some(earlier) = earlier.filter(|earlier| !earlier.xs().is_empty()) {
             let draws = earlier.draws();
-            if (draws.dim(), draws.chains()) != (dim, chains)
+            if draws.chains() != chains
+                || if keeps_points { draws.dim() != dim } else { Some(draws) != earlier.qois() }
                 || earlier.qois().is_some() != qoi.is_some()
             {
                 return Err(Error::invalid("earlier", "belongs to another sampler"));
@@ -82,7 +87,11 @@ impl<'a> Recorder<'a> {
                 spread(name, values, [chains, kept, width], capacity)
                     .map(|values| Table { width, values })
             };
-            recorder.points = copy(draws.values(), dim)?;
+            if keeps_points {
+                recorder.points = copy(draws.values(), dim)?;
+                let ends = draws.points().skip(kept - 1).step_by(kept);
+                recorder.last_points = ends.flatten().copied().collect();
+            }
             recorder.potentials = copy(earlier.potentials(), 1)?;
             if let Some(qois) = earlier.qois() {
                 recorder.qois = copy(qois.values(), qois.dim())?;
@@ -135,8 +144,13 @@ impl<'a> Recorder<'a> {
     pub fn since(&self, first: usize, chain: usize) -> [&[f64]; 3] {
         let (from, to) =
             (chain * self.capacity + first - self.dropped, chain * self.capacity + self.kept);
-        [&self.points, &self.potentials, &self.qois]
+        [self.draws(), &self.potentials, &self.qois]
             .map(|table| &table.values[from * table.width..to * table.width])
+    }
+
+    /// The points, or the quantity of interest if only that is kept.
+    fn draws(&self) -> &Table {
+        if self.points.width > 0 { &self.points } else { &self.qois }
     }
 
     pub fn tail(&self) -> Tail {
@@ -146,6 +160,9 @@ impl<'a> Recorder<'a> {
             tail.points.extend_from_slice(point);
             tail.qois.extend_from_slice(qois);
         }
+        if self.points.width == 0 {
+            tail.points.clone_from(&self.last_points);
+        }
         tail
     }
 
@@ -154,13 +171,15 @@ impl<'a> Recorder<'a> {
         self.kept = stored.min(1);
         self.dropped = stored - self.kept;
         self.limit = self.capacity.min(goal.saturating_sub(self.dropped));
+        self.last_points.clone_from(&tail.points);
         let width = tail.qois.len() / self.chains;
         if width > self.qois.width {
             self.qois =
                 Table { width, values: zeros(self.name, &[self.chains, self.capacity, width])? };
         }
         for (table, rows) in [(&mut self.points, &tail.points), (&mut self.qois, &tail.qois)] {
-            for (chain, row) in rows.chunks(table.width.max(1)).enumerate() {
+            let count = if table.width > 0 { self.chains } else { 0 };
+            for (chain, row) in rows.chunks(table.width.max(1)).take(count).enumerate() {
                 table.row(chain * self.capacity).copy_from_slice(row);
             }
         }
@@ -172,7 +191,8 @@ impl<'a> Recorder<'a> {
     pub fn keep(&mut self, states: &States) -> Result<()> {
         for (chain, densities) in states.densities().iter().enumerate() {
             let slot = chain * self.capacity + self.kept;
-            self.points.row(slot).copy_from_slice(states.point(chain));
+            let row = self.points.row(slot);
+            row.copy_from_slice(&states.point(chain)[..row.len()]);
             self.potentials.values[slot] = densities.potential;
         }
         if let Some(qoi) = self.qoi {
@@ -186,9 +206,11 @@ impl<'a> Recorder<'a> {
     #[inline(never)]
     fn keep_qois(&mut self, qoi: &dyn Quantity, states: &States) -> Result<()> {
         let (mut slots, mut points, mut outputs) = (Vec::new(), Vec::new(), Vec::new());
+        let dim = states.dim();
         for chain in 0..self.chains {
+            let last = self.last_points.get(chain * dim..(chain + 1) * dim);
             let (slot, width) = (chain * self.capacity + self.kept, self.qois.width);
-            if self.kept > 0 && self.points.row(slot - 1) == states.point(chain) {
+            if self.kept > 0 && last == Some(states.point(chain)) {
                 self.qois.values.copy_within((slot - 1) * width..slot * width, slot * width);
             } else {
                 slots.push(slot);
@@ -198,7 +220,6 @@ impl<'a> Recorder<'a> {
         if slots.is_empty() {
             return Ok(());
         }
-        let dim = self.points.width;
         qoi.evaluate(&points, dim, &mut outputs).map_err(|error| match error {
             Error::Model { source, .. } => {
                 Error::Model { source, point: points[..dim].to_vec(), batch: slots.len() }
@@ -214,12 +235,13 @@ impl<'a> Recorder<'a> {
         for (&slot, values) in slots.iter().zip(outputs.chunks_exact(width)) {
             self.qois.row(slot).copy_from_slice(values);
         }
+        states.points().clone_into(&mut self.last_points);
         Ok(())
     }
 
     /// A copy of the draws of a full recorder.
     pub fn copy_draws(&self) -> Draws {
-        Draws::from_run(self.points.values.clone(), self.chains, self.points.width, None)
+        Draws::from_run(self.draws().values.clone(), self.chains, self.draws().width, None)
     }
 
     /// The draws kept so far, their potentials and their quantities of interest.
@@ -239,7 +261,10 @@ impl<'a> Recorder<'a> {
         let qois = (width > 0).then(|| {
             Draws::from_run(close_gaps(self.qois), self.chains, width, Some(&qoi_names(width)))
         });
-        let draws = Draws::from_run(close_gaps(self.points), self.chains, dim, names);
+        let draws = match &qois {
+            Some(qois) if dim == 0 => qois.clone(),
+            _ => Draws::from_run(close_gaps(self.points), self.chains, dim.max(1), names),
+        };
         (draws, close_gaps(self.potentials), qois)
     }
 }

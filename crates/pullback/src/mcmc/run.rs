@@ -125,7 +125,7 @@ impl<'r, 'a, K: TransitionKernel> Run<'r, 'a, K> {
         monitor: &'r dyn Monitor,
     ) -> Result<Self> {
         let Stage { goal: room, .. } = Stage::new(sampler, state, 0, num_samples)?;
-        let qoi = sampler.problem.qoi();
+        let qoi = (sampler.problem.qoi(), sampler.keeps_points);
         let recorder = Recorder::new(sampler.length_name, &state.chains, qoi, earlier, room)?;
         let stage = Stage::new(sampler, state, recorder.kept(), num_samples)?;
         let target = sampler.target(monitor);

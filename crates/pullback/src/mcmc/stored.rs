@@ -4,14 +4,14 @@ use std::borrow::Cow;
 use std::fmt::Debug;
 
 use super::keeper::{Checkpoint, Keeper, empty_tables};
-use super::recorder::{Recorder, Tail};
+use super::recorder::{Recorder, Tail, qoi_names};
 use super::run::{Run, Stage};
 use super::{
     ChainOptions, KernelReport, MCMCResult, MultiChainMCMC, Start, Stopped, StoppedBy,
     TransitionKernel,
 };
 use crate::estimate::{Draws, MIN_ESS};
-use crate::model::Tally;
+use crate::model::{Tally, check_quantity_width};
 use crate::run::{Error, Monitor, Result};
 use crate::store::{Contents, Judgement, Session, Settings, Storable, Store, StoredRun, encode};
 
@@ -82,6 +82,7 @@ impl<K: TransitionKernel + Debug> MultiChainMCMC<'_, K> {
             .with("kernel", self.kernel)
             .with("chains", self.chains)
             .with("thin", thin)
+            .with("keep", format_args!("{}", if self.keeps_points { "points" } else { "qoi" }))
             .with("on_error", on_error))
     }
 
@@ -147,8 +148,8 @@ impl<K: TransitionKernel + Debug> MultiChainMCMC<'_, K> {
             session.extend();
         }
         let room = (BUFFER_NUMBERS / self.chains / self.problem.dim()).clamp(2, BUFFER_ROWS);
-        let mut recorder =
-            Recorder::new(self.length_name, &state.chains, sampler.problem.qoi(), None, room)?;
+        let qoi = (sampler.problem.qoi(), self.keeps_points);
+        let mut recorder = Recorder::new(self.length_name, &state.chains, qoi, None, room)?;
         recorder.continue_after(tables[0].rows, &tail, stage.goal)?;
         let keeper =
             Keeper { session, tables, map_warnings, encode: |checkpoint| encode(checkpoint) };
@@ -173,8 +174,18 @@ impl<K: TransitionKernel + Debug> MultiChainMCMC<'_, K> {
     ) -> Result<Checkpoint<K::State>> {
         let (state, wanted) =
             (self.place(self.plan(start)?, start, monitor)?, self.options.num_samples);
-        let none =
-            Draws::from_run(Vec::new(), self.chains, self.problem.dim(), self.problem.names());
+        let none = match self.problem.qoi().filter(|_| !self.keeps_points) {
+            None => {
+                Draws::from_run(Vec::new(), self.chains, self.problem.dim(), self.problem.names())
+            }
+            // The table's columns are declared before the first draw.
+            Some(qoi) => {
+                let mut first = Vec::new();
+                qoi.evaluate(state.chains.point(0), self.problem.dim(), &mut first)?;
+                check_quantity_width(first.len(), first.len())?;
+                Draws::from_run(Vec::new(), self.chains, first.len(), Some(&qoi_names(first.len())))
+            }
+        };
         Ok(Checkpoint {
             stage: Stage::new(self, &state, 0, wanted)?,
             state,

@@ -155,6 +155,28 @@ impl<'a> Evaluator<'a> {
         outcome
     }
 
+    /// The model's Hessian action, which counts as one evaluation. A rejected error makes it NaN.
+    pub fn hessian_action(
+        &mut self,
+        point: &[f64],
+        direction: &[f64],
+        action: &mut [f64],
+    ) -> Result<()> {
+        self.tally.evaluations += 1;
+        match self.model.hessian_action(point, direction, action) {
+            Ok(()) if self.returns == Returns::Potential => {
+                action.iter_mut().for_each(|entry| *entry = -*entry);
+            }
+            Ok(()) => {}
+            Err(error) => {
+                let batch = Batch { points: point, values: &mut [0.0], gradients: &mut [] };
+                recover(error, self.model, self.on_error, batch)?;
+                action.fill(f64::NAN);
+            }
+        }
+        Ok(())
+    }
+
     /// How often a point may be given to the model: a batch that fails is tried again singly.
     pub fn most_tries(&self) -> u64 {
         let model = self.model;

@@ -30,6 +30,23 @@ pub trait Model: Send + Sync {
         Err(Error::invalid("model", "has no gradient"))
     }
 
+    /// Whether it implements [`hessian_action`](Self::hessian_action). If not, what needs a Hessian
+    /// takes differences.
+    fn has_hessian_action(&self) -> bool {
+        false
+    }
+
+    /// Writes the Hessian of the value at one point, times `direction`. A symmetric approximation,
+    /// such as Gauss and Newton's, will do.
+    fn hessian_action(
+        &self,
+        _point: &[f64],
+        _direction: &[f64],
+        _action: &mut [f64],
+    ) -> Result<()> {
+        Err(Error::invalid("model", "has no Hessian action"))
+    }
+
     /// The number of residuals, if the value is a constant less half the sum of their squares.
     fn residual_count(&self) -> usize {
         0

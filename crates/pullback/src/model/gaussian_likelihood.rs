@@ -8,7 +8,8 @@ use crate::run::{Error, Result};
 /// log N(data; forward(x), Γ), with its normalising constant.
 ///
 /// It is a [`Model`] that also shows its residuals, from which [`sample`](crate::sample) gets a
-/// Hessian in d evaluations and not d².
+/// Hessian in d evaluations and not d², as do the samplers for fields. For a forward model with
+/// derivatives, see [`Piece::gaussian_likelihood`](super::graph::Piece::gaussian_likelihood).
 ///
 /// ```
 /// use pullback::distribution::Gaussian;

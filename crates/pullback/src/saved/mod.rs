@@ -27,7 +27,7 @@ use self::file::Refusal;
 use crate::amortised::JointMap;
 use crate::dirt::{Dirt, MixtureMap};
 use crate::distribution::Prior;
-use crate::field::{KarhunenLoeve, LowRankLaplace};
+use crate::field::{GaussianField, KarhunenLoeve, LowRankLaplace};
 use crate::map::{Affine, Composition, Conditional, GaussianMixture, Lifted, Map, Record};
 use crate::run::{Error, Result, write_atomically};
 
@@ -51,6 +51,7 @@ pub enum SavedMap {
     Joint(JointMap),
     Prior(Prior),
     Gaussian(Affine),
+    GaussianField(GaussianField),
     KarhunenLoeve(KarhunenLoeve),
     LowRankLaplace(LowRankLaplace),
     /// A map without a public type, such as a marginal.
@@ -79,6 +80,7 @@ impl SavedMap {
             Self::Joint(map) => Arc::new(map),
             Self::Prior(map) => Arc::new(map),
             Self::Gaussian(map) => Arc::new(map),
+            Self::GaussianField(map) => Arc::new(map),
             Self::KarhunenLoeve(map) => Arc::new(map),
             Self::LowRankLaplace(map) => Arc::new(map),
             Self::Other(map) => map,
@@ -103,6 +105,7 @@ impl SavedMap {
             "joint" => Self::Joint(JointMap::from_record(record, read)?),
             "prior" => Self::Prior(Prior::from_record(record)?),
             "affine" => Self::Gaussian(Affine::from_record(record)?),
+            "gaussian_field" => Self::GaussianField(GaussianField::from_record(record)?),
             "karhunen_loeve" => Self::KarhunenLoeve(KarhunenLoeve::from_record(record)?),
             "low_rank_laplace" => Self::LowRankLaplace(LowRankLaplace::from_record(record, read)?),
             "composition" => Self::Other(Arc::new(Composition::from_record(record, read)?)),

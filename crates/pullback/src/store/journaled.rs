@@ -34,6 +34,13 @@ struct Call<'p> {
     is_scalar: bool,
 }
 
+impl Call<'_> {
+    /// Whether its one point is followed by a direction, along which the gradient is differentiated.
+    fn is_hessian_action(&self) -> bool {
+        self.extra == Extra::Gradient && !self.is_scalar
+    }
+}
+
 /// Appends a row for each of the points.
 type Compute<'c> = dyn Fn(&[f64], &mut Vec<f64>) -> Result<()> + 'c;
 
@@ -131,7 +138,9 @@ impl<'a> Channel<'a> {
                     ledger.journal.push(self.key(point, call.extra), row);
                 }
                 let outputs = if call.is_scalar { 1 } else { width };
-                ledger.witness(self.index, call.points, call.dim, rows, outputs);
+                if !call.is_hessian_action() {
+                    ledger.witness(self.index, call.points, call.dim, rows, outputs);
+                }
             }
             Err(Error::Model { .. }) if self.on_error == OnError::Reject => {
                 ledger.journal.push(self.key(call.points, call.extra), &[]);
@@ -249,6 +258,22 @@ impl Model for JournaledModel<'_> {
         gradients: &mut [f64],
     ) -> Result<()> {
         self.fill(points, values, Extra::Gradient, gradients)
+    }
+
+    fn has_hessian_action(&self) -> bool {
+        self.model.has_hessian_action()
+    }
+
+    fn hessian_action(&self, point: &[f64], direction: &[f64], action: &mut [f64]) -> Result<()> {
+        let (points, mut row) = (&[point, direction].concat(), Vec::new());
+        let extra = Extra::Gradient;
+        let call = Call { points, dim: points.len(), extra, is_alone: true, is_scalar: false };
+        self.channel.call(call, &mut row, &|_, row| {
+            row.resize(point.len(), 0.0);
+            self.model.hessian_action(point, direction, row)
+        })?;
+        action.iter_mut().zip(row).for_each(|(entry, found)| *entry = found);
+        Ok(())
     }
 
     fn residual_count(&self) -> usize {

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use pullback::distribution::{Gaussian, Law, Prior};
-use pullback::field::Eigenpairs;
+use pullback::field::{Eigenpairs, Truncation};
 use pullback::mcmc::{
     AMProposal, ChainOptions, CrankNicolsonProposal, CustomKernel, DILIKernel, DRKernel, Features,
     GMHKernel, GibbsKernel, HMCKernel, IndependenceProposal, InfMALAProposal, InverseGammaProposal,
     Kernel, MALAProposal, MHKernel, MHProposal, MixtureProposal, MultiChainMCMC, NUTSKernel,
-    ParallelTempering, Proposal, Start, TransitionKernel,
+    ParallelTempering, Proposal, SMMALAKernel, Start, TransitionKernel,
 };
 use pullback::model::Problem;
 use pullback::run::{Stream, fill_normal};
@@ -348,12 +348,22 @@ fn function_space_kernels_alone_and_nested() {
         DRKernel::shrinking(langevin.clone(), 3, 0.7).unwrap().into(),
         GMHKernel::new(langevin, 3, 2).unwrap().into(),
         informed.clone(),
+        DILIKernel::new().with_step_size(0.4).unwrap().without_momentum().into(),
         sweep(vec![(&[2, 0], dili(&[2.0], &[0.6, -0.8])), (&[1], alone)]),
     ];
     check(STEPS, |_, _| kernels.clone());
     check(TEMPERED_STEPS, |exact, problem| {
         Vec::from_iter((exact.power == 0).then(|| tempered(informed.clone(), problem)))
     });
+}
+
+/// One direction is kept of up to three, so the metric jumps, and the likelihood depends on the rest.
+#[test]
+fn the_manifold_kernel_alone_and_nested() {
+    let kernel = SMMALAKernel::truncated(Truncation { threshold: 0.3, max_rank: 1 }).unwrap();
+    let kernel = Kernel::from(kernel.with_step_size(0.7).unwrap());
+    let swept = sweep(vec![(&[2, 0], kernel.clone()), (&[1], kernel.clone())]);
+    check(STEPS, |_, _| vec![kernel.clone(), swept.clone()]);
 }
 
 #[test]

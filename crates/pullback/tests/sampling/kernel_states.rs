@@ -7,7 +7,7 @@ use pullback::distribution::{Law, Prior};
 use pullback::mcmc::{
     AMProposal, ChainOptions, CrankNicolsonProposal, DILIKernel, DRKernel, GMHKernel, GibbsKernel,
     HMCKernel, Kernel, MALAProposal, MHKernel, MHProposal, MixtureProposal, MultiChainMCMC,
-    NUTSKernel, ParallelTempering, Start,
+    NUTSKernel, ParallelTempering, SMMALAKernel, Start,
 };
 use pullback::{InferenceProblem, Silent, with_threads};
 
@@ -26,7 +26,7 @@ pub fn kernels() -> Vec<Kernel> {
     let blocks = simple.iter().enumerate().map(|(at, kernel)| (vec![at % 2], kernel.clone()));
     let sweep = Kernel::from(GibbsKernel::new(blocks.collect()).unwrap());
     let tempered = ParallelTempering::new(sweep.clone(), 3).unwrap().into();
-    [simple, vec![sweep, DILIKernel::new().into(), tempered]].concat()
+    [simple, vec![sweep, SMMALAKernel::new().into(), DILIKernel::new().into(), tempered]].concat()
 }
 
 pub fn log_likelihood(x: &[f64]) -> f64 {

@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use pullback::distribution::Gaussian;
-use pullback::mcmc::{ChainOptions, MultiChainMCMC, Start};
+use pullback::mcmc::{ChainOptions, MultiChainMCMC, SMMALAKernel, Start};
+use pullback::model::graph::{Call, Elementwise, Piece};
 use pullback::model::{Extra, Finished, GaussianLikelihood, Workers};
 use pullback::store::{Settings, Status};
 use pullback::{
@@ -60,6 +61,27 @@ impl<M: Model> Model for Rationed<M> {
         self.spend(values.len()).and_then(|()| self.model.evaluate(points, values))
     }
 
+    fn has_gradient(&self) -> bool {
+        self.model.has_gradient()
+    }
+
+    fn evaluate_with_gradient(
+        &self,
+        xs: &[f64],
+        values: &mut [f64],
+        out: &mut [f64],
+    ) -> Result<()> {
+        self.spend(values.len()).and_then(|()| self.model.evaluate_with_gradient(xs, values, out))
+    }
+
+    fn has_hessian_action(&self) -> bool {
+        self.model.has_hessian_action()
+    }
+
+    fn hessian_action(&self, x: &[f64], direction: &[f64], action: &mut [f64]) -> Result<()> {
+        self.spend(1).and_then(|()| self.model.hessian_action(x, direction, action))
+    }
+
     fn residual_count(&self) -> usize {
         self.model.residual_count()
     }
@@ -102,6 +124,30 @@ fn every_kernel_resumes_from_checkpoints_and_journal_and_repeats_no_evaluation()
         assert_same(&found, &expected);
         assert_eq!(given, expected.evaluations(), "{kernel:?}");
     }
+}
+
+#[test]
+fn hessian_actions_and_a_lone_qoi_resume_too() {
+    let observed = Arc::new(Gaussian::diagonal(&[1.0, 2.0], &[0.3; 2]).unwrap());
+    let forward = Piece::elementwise(Elementwise::Exp, 2).unwrap();
+    let likelihood = Piece::gaussian_likelihood(forward, observed).unwrap();
+    let (prior, qoi, kernel) = (prior(), |x: &[f64]| vec![x[0] * x[1]; 3], SMMALAKernel::new());
+    let (directory, model) = (tempdir().unwrap(), Rationed::new(likelihood.clone()));
+    let store =
+        Store { checkpoint_interval: Some(Duration::from_micros(200)), ..store_in(&directory) };
+    let [whole, cut] = [&likelihood as &dyn Model, &model].map(|model| {
+        let problem = InferenceProblem::new(model, &prior).with_qoi(&qoi);
+        let options = ChainOptions { burn_in: Some(8), ..seeded(30) };
+        let mut sampler = MultiChainMCMC::new(&problem, &kernel, 3, options).unwrap();
+        sampler.keep_only_qoi().unwrap();
+        sampler
+    });
+    let expected = whole.run(&Start::Drawn, &Silent).unwrap();
+    assert!(expected.draws().dim() == 3 && likelihood.usage(Call::ApplyHessian).calls > 0);
+    let resume = || cut.run_stored(&store, &Start::Drawn, &Silent);
+    let (found, given) = model.until_done(expected.evaluations() / 3, resume);
+    assert_same(&found, &expected);
+    assert_eq!(given, expected.evaluations());
 }
 
 #[test]

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     CustomKernel, DILIKernel, DRKernel, GMHKernel, GibbsKernel, HMCKernel, MHKernel, NUTSKernel,
-    ParallelTempering, Plan, Step, TransitionKernel,
+    ParallelTempering, Plan, SMMALAKernel, Step, TransitionKernel,
 };
 use crate::estimate::WeightSummary;
 use crate::mcmc::KernelReport;
@@ -117,4 +117,5 @@ kernels! {
     Tempering: ParallelTempering<Kernel>,
     Custom: CustomKernel,
     LikelihoodInformed: DILIKernel,
+    Manifold: SMMALAKernel,
 }

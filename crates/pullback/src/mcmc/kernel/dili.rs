@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::leap::{self, Leap};
 use super::proposer::{Attempts, accepts, feedback};
 use super::{Plan, Step, TransitionKernel};
 use crate::field::{Eigenpairs, Hessian, Truncation};
 use crate::mcmc::proposal::check_count;
 use crate::mcmc::{InfMALAProposal, KernelInfo, KernelReport, Proposal, tuning};
 use crate::model::{Problem, States, Target};
-use crate::run::{Error, Purpose, Result, Stream};
+use crate::run::{Error, Purpose, Result, Stream, fill_normal, zeros};
 
 /// When each chain measures a Hessian of its own on the way in, in 32nds of burn-in.
 const EARLY: [usize; 5] = [0, 1, 2, 4, 8];
@@ -21,6 +22,8 @@ const POOLED: usize = 32;
 const LEAST_GAP: usize = 8;
 /// The mean keeps eigenvalues down to this share of the threshold, so that small terms can add up.
 const FINER: f64 = 0.125;
+/// A rejection reverses the momentum, so the best rate is higher than without one.
+const RATE_WITH_MOMENTUM: f64 = 0.8;
 
 /// DILI with an operator-weighted Langevin proposal (Cui, Law and Marzouk 2016, J. Comput. Phys.
 /// 304): r′ = r + (1 − ρ) K ∇log π(r) + β K^½ ξ, where K = (I + H)⁻¹.
@@ -29,6 +32,10 @@ const FINER: f64 = 0.125;
 /// the likelihood-informed subspace. Outside it this is [`InfMALAProposal`], which defines ρ and β.
 /// One Metropolis decision covers both parts, so the chain is exact for any H. A step costs one
 /// gradient and O(d k) for k directions.
+///
+/// ξ is a momentum, which the chain carries on from an accepted step and reverses after a rejected
+/// one (Horowitz 1991, Phys. Lett. B 268). Each step renews the share β of its variance. So short
+/// steps keep their direction, and at h = 4 nothing is kept.
 ///
 /// ```
 /// use pullback::distribution::Gaussian;
@@ -51,6 +58,7 @@ pub struct DILIKernel {
     proposal: InfMALAProposal,
     fixed: Option<Arc<Eigenpairs>>,
     truncation: Truncation,
+    has_momentum: bool,
 }
 
 /// What a [`DILIKernel`] carries from one step to the next.
@@ -71,7 +79,11 @@ struct Chain {
     tuning: Vec<f64>,
     /// How many of the early measurements have been made.
     measured: usize,
-    informed: Eigenpairs,
+    informed: Arc<Eigenpairs>,
+    /// N(0, I), and independent of the position. So other kernels may move the chain.
+    momentum: Vec<f64>,
+    /// Where a step takes the momentum.
+    pushed: Vec<f64>,
     warning: Option<String>,
 }
 
@@ -84,17 +96,21 @@ struct Pool {
 }
 
 impl Chain {
-    /// Goes on with the positive part of `hessian`.
-    fn adopt(&mut self, mut hessian: Eigenpairs, truncation: Truncation) {
-        hessian.retain(usize::MAX, |value| value.abs() > truncation.threshold);
-        self.warning = truncation.warning(&hessian);
-        hessian.retain(usize::MAX, |value| value > 0.0);
-        self.informed = hessian;
+    fn adopt(&mut self, part: (Arc<Eigenpairs>, Option<String>)) {
+        (self.informed, self.warning) = part;
         if !self.tuning.is_empty() {
             let step = tuning::step(&self.tuning);
             tuning::restart(&mut self.tuning, step, 1.0);
         }
     }
+}
+
+/// The positive part of `hessian` that passes the threshold, and any warning about its rank.
+fn usable_part(mut hessian: Eigenpairs, kept: Truncation) -> (Arc<Eigenpairs>, Option<String>) {
+    hessian.retain(usize::MAX, |value| value.abs() > kept.threshold);
+    let warning = kept.warning(&hessian);
+    hessian.retain(usize::MAX, |value| value > 0.0);
+    (Arc::new(hessian), warning)
 }
 
 impl Pool {
@@ -122,7 +138,12 @@ impl Default for DILIKernel {
 impl DILIKernel {
     /// The kernel whose chains learn H together during burn-in, as a mean over their states.
     pub fn new() -> Self {
-        Self { proposal: InfMALAProposal::tuned(), fixed: None, truncation: Truncation::default() }
+        Self {
+            proposal: InfMALAProposal::tuned(),
+            fixed: None,
+            truncation: Truncation::default(),
+            has_momentum: true,
+        }
     }
 
     /// The same, keeping the eigenpairs that `truncation` says.
@@ -143,17 +164,22 @@ impl DILIKernel {
         Ok(Self { proposal: InfMALAProposal::new(step_size)?, ..self })
     }
 
+    /// The same kernel with fresh noise at each step. It is slower to mix, but reversible.
+    pub fn without_momentum(self) -> Self {
+        Self { has_momentum: false, ..self }
+    }
+
     /// Makes the measurements that are due.
     fn learn(&self, state: &mut DILIState, chains: &States, target: &mut Target) -> Result<()> {
         let (truncation, burn_in, steps) = (self.truncation, state.burn_in, state.steps);
         let mut measure = |index: usize, stream: &mut Stream| {
-            Hessian::at(target, chains, index).eigenpairs(truncation, stream)
+            Hessian::at(target, chains, index)?.eigenpairs(truncation, stream)
         };
         for (index, chain) in state.chains.iter_mut().enumerate() {
             if EARLY.get(chain.measured).is_some_and(|&at| burn_in.saturating_mul(at) / 32 <= steps)
             {
                 let local = measure(index, &mut chain.stream)?;
-                chain.adopt(local, truncation);
+                chain.adopt(usable_part(local, truncation));
                 chain.measured += 1;
             }
         }
@@ -167,8 +193,9 @@ impl DILIKernel {
             let stream = &mut state.chains[index].stream;
             pool.add(&measure(index, stream)?, truncation, stream)?;
             if 2 * pool.count >= total {
+                let part = usable_part(pool.mean.clone(), truncation);
                 for chain in state.chains.iter_mut().skip(first).step_by(targets) {
-                    chain.adopt(pool.mean.clone(), truncation);
+                    chain.adopt(part.clone());
                 }
             }
         }
@@ -184,15 +211,25 @@ impl TransitionKernel for DILIKernel {
     }
 
     fn begin(&self, plan: &Plan) -> Result<DILIState> {
-        let chain = |stream| Chain {
-            stream,
-            tuning: self.proposal.initial_tuning(plan.dim),
-            measured: 0,
-            informed: Eigenpairs::none(plan.dim),
-            warning: None,
+        let chain = |mut stream| {
+            let mut momentum = zeros("chains", &[plan.dim])?;
+            fill_normal(&mut stream, &mut momentum);
+            Ok(Chain {
+                stream,
+                tuning: self.proposal.initial_tuning(plan.dim),
+                measured: 0,
+                informed: Arc::new(Eigenpairs::none(plan.dim)),
+                pushed: momentum.clone(),
+                momentum,
+                warning: None,
+            })
         };
         Ok(DILIState {
-            chains: plan.streams(Purpose::Proposal).into_iter().map(chain).collect(),
+            chains: plan
+                .streams(Purpose::Proposal)
+                .into_iter()
+                .map(chain)
+                .collect::<Result<_>>()?,
             pools: vec![Pool { mean: Eigenpairs::none(plan.dim), count: 0 }; plan.targets],
             candidates: States::new(plan.dim),
             attempts: Attempts::default(),
@@ -214,28 +251,34 @@ impl TransitionKernel for DILIKernel {
         }
         let room = state.candidates.reset(chains.len())?.chunks_exact_mut(chains.dim());
         for (index, (chain, candidate)) in state.chains.iter_mut().zip(room).enumerate() {
-            let (informed, from) =
-                (self.fixed.as_deref().unwrap_or(&chain.informed), chains.site(index));
-            self.proposal.propose_within(
-                informed,
-                &chain.tuning,
-                from,
-                candidate,
-                &mut chain.stream,
-            );
+            let leap = Leap::new(self.proposal.root(&chain.tuning));
+            let share = if self.has_momentum { leap.beta.min(1.0) } else { 1.0 };
+            let (old, new) = ((1.0 - share).sqrt(), share.sqrt());
+            fill_normal(&mut chain.stream, &mut chain.pushed);
+            for (momentum, noise) in chain.momentum.iter_mut().zip(&mut chain.pushed) {
+                *momentum = old * *momentum + new * *noise;
+                *noise = *momentum;
+            }
+            let informed = self.fixed.as_ref().unwrap_or(&chain.informed);
+            leap.begin(informed, chains.site(index), &mut chain.pushed, candidate);
         }
         target.evaluate(&mut state.candidates)?;
         for (index, (chain, accepted)) in state.chains.iter_mut().zip(accepted).enumerate() {
-            let informed = self.fixed.as_deref().unwrap_or(&chain.informed);
+            let informed = self.fixed.as_ref().unwrap_or(&chain.informed);
             let (from, to) = (chains.site(index), state.candidates.site(index));
-            let log_ratio = to.densities().log_likelihood - from.densities().log_likelihood
-                + self.proposal.correct_within(informed, &chain.tuning, from, to);
+            Leap::new(self.proposal.root(&chain.tuning)).kick(informed, to, &mut chain.pushed);
+            let log_ratio = leap::log_ratio(from, to, &chain.momentum, &chain.pushed);
             *accepted = accepts(log_ratio, &mut chain.stream);
             if *accepted {
                 chains.replace(index, &state.candidates, index);
+                std::mem::swap(&mut chain.momentum, &mut chain.pushed);
+            } else {
+                chain.momentum.iter_mut().for_each(|entry| *entry = -*entry);
             }
             state.attempts.count(step, *accepted);
-            if step.adapt {
+            if step.adapt && self.has_momentum {
+                self.proposal.tune(&mut chain.tuning, feedback(log_ratio), RATE_WITH_MOMENTUM);
+            } else if step.adapt {
                 self.proposal.adapt(&mut chain.tuning, chains.position(index), feedback(log_ratio));
             }
         }
@@ -257,7 +300,7 @@ impl TransitionKernel for DILIKernel {
 
     fn report(&self, state: &DILIState, report: &mut KernelReport) {
         let chains = || state.chains.iter();
-        let ranks = chains().map(|chain| self.fixed.as_deref().unwrap_or(&chain.informed).rank());
+        let ranks = chains().map(|chain| self.fixed.as_ref().unwrap_or(&chain.informed).rank());
         report.parts.push(KernelInfo {
             name: format!("DILI of rank {}", ranks.max().unwrap_or(0)),
             acceptance_rate: state.attempts.rate(),

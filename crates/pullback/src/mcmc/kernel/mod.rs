@@ -7,6 +7,8 @@ mod dili;
 mod generalised;
 mod gibbs;
 mod hamiltonian;
+mod leap;
+mod manifold;
 mod metropolis;
 mod proposer;
 mod tempering;
@@ -18,6 +20,7 @@ pub use dili::{DILIKernel, DILIState};
 pub use generalised::{GMHKernel, GMHState};
 pub use gibbs::{GibbsKernel, GibbsState};
 pub use hamiltonian::{HMCKernel, Hamiltonian, HamiltonianState, NUTSKernel};
+pub use manifold::{SMMALAKernel, SMMALAState};
 pub use metropolis::{MHKernel, MHState};
 pub use tempering::{ParallelTempering, TemperingState};
 

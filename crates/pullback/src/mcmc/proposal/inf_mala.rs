@@ -2,11 +2,10 @@
 
 use super::langevin::BEST_RATE;
 use super::{Features, Feedback, Proposal, positive};
-use crate::field::{Eigenpairs, add_scaled};
 use crate::math::sums::sum_over;
 use crate::mcmc::tuning::{self, StepSize};
 use crate::model::Site;
-use crate::run::{Result, Stream, fill_normal, with_scratch};
+use crate::run::{Result, Stream, fill_normal};
 
 /// At h = 4, ρ is zero.
 const LARGEST_ROOT: f64 = 2.0;
@@ -42,42 +41,17 @@ impl InfMALAProposal {
         (2.0 * (root * root * share), 8.0 * share, 4.0 * root * share)
     }
 
-    /// r′ = r + (1 − ρ) K ∇log π(r) + β K^½ ξ, where K = (I + `informed`)⁻¹.
-    pub(in crate::mcmc) fn propose_within(
-        &self,
-        informed: &Eigenpairs,
-        tuning: &[f64],
-        from: Site,
-        candidate: &mut [f64],
-        stream: &mut Stream,
-    ) {
-        let (drift, _, beta) = self.coefficients(tuning);
-        candidate.copy_from_slice(from.gradient());
-        informed.shrink(candidate);
-        with_scratch(candidate.len(), |noise| {
-            fill_normal(stream, noise);
-            candidate.iter_mut().zip(noise).for_each(|(y, xi)| *y = drift * *y + beta * *xi);
-        });
-        informed.shrink(candidate);
-        add_scaled(candidate, 1.0, from.position());
+    /// √h.
+    #[inline]
+    pub(in crate::mcmc) fn root(&self, tuning: &[f64]) -> f64 {
+        self.root.get(tuning)
     }
 
-    /// Hastings's correction for that proposal, with densities with respect to N(0, I).
-    pub(in crate::mcmc) fn correct_within(
-        &self,
-        informed: &Eigenpairs,
-        tuning: &[f64],
-        from: Site,
-        to: Site,
-    ) -> f64 {
-        let (drift, rest, _) = self.coefficients(tuning);
-        // The prior's terms grow with the dimension, so they cancel coordinate by coordinate.
-        let rows = [from.position(), to.position(), from.gradient(), to.gradient()];
-        let whole = sum_over(rows, |[x, y, g, h]| {
-            (g + h) * (x - y + 0.5 * drift * (g - h)) + 0.5 * rest * (x - y) * (x + y)
-        });
-        let [before, after] = [from, to].map(|site| informed.explained_square(site.gradient()));
-        (whole + 0.5 * drift * (after - before)) / rest
+    /// Learns from a step of burn-in, aiming at the acceptance `rate`.
+    pub(in crate::mcmc) fn tune(&self, tuning: &mut [f64], feedback: Feedback, rate: f64) {
+        if self.root.0.is_none() {
+            tuning::adapt(tuning, feedback, rate, LARGEST_ROOT);
+        }
     }
 }
 
@@ -89,7 +63,11 @@ impl Proposal for InfMALAProposal {
         candidate: &mut [f64],
         stream: &mut Stream,
     ) -> Result<()> {
-        self.propose_within(&Eigenpairs::none(candidate.len()), tuning, from, candidate, stream);
+        let (drift, _, beta) = self.coefficients(tuning);
+        fill_normal(stream, candidate);
+        for (y, (x, g)) in candidate.iter_mut().zip(from.position().iter().zip(from.gradient())) {
+            *y = drift * g + beta * *y + x;
+        }
         Ok(())
     }
 
@@ -100,7 +78,13 @@ impl Proposal for InfMALAProposal {
     }
 
     fn log_correction(&self, tuning: &[f64], from: Site, to: Site) -> Result<f64> {
-        Ok(self.correct_within(&Eigenpairs::none(from.position().len()), tuning, from, to))
+        let (drift, rest, _) = self.coefficients(tuning);
+        // The prior's terms grow with the dimension, so they cancel coordinate by coordinate.
+        let rows = [from.position(), to.position(), from.gradient(), to.gradient()];
+        let whole = sum_over(rows, |[x, y, g, h]| {
+            (g + h) * (x - y + 0.5 * drift * (g - h)) + 0.5 * rest * (x - y) * (x + y)
+        });
+        Ok(whole / rest)
     }
 
     fn uses_reference(&self) -> bool {
@@ -116,9 +100,7 @@ impl Proposal for InfMALAProposal {
     }
 
     fn adapt(&self, tuning: &mut [f64], _: &[f64], feedback: Feedback) {
-        if self.root.0.is_none() {
-            tuning::adapt(tuning, feedback, BEST_RATE, LARGEST_ROOT);
-        }
+        self.tune(tuning, feedback, BEST_RATE);
     }
 
     fn step_size(&self, tuning: &[f64]) -> Option<f64> {

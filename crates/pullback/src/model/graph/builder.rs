@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::Piece;
 use super::piece::{check_sizes, spans};
+use super::terms::Role;
 use super::wiring::{Node, Wire, Wiring};
 use crate::run::{Error, Result};
 
@@ -181,6 +182,7 @@ fn as_piece(inputs: &[usize], wiring: Arc<Wiring>) -> Result<Piece> {
     piece.is_concurrent = wiring.nodes.iter().all(|node| node.piece.is_concurrent);
     let overlaps = wiring.nodes.iter().filter_map(|node| node.piece.overlap.clone());
     piece.overlap = overlaps.max_by_key(|overlap| overlap.calls());
+    piece.role = if wiring.terms().is_some() { Role::Density } else { Role::Unknown };
     piece.is_chained = true;
     piece.wiring = Some(wiring);
     Ok(piece)

@@ -33,7 +33,7 @@ impl Piece {
         check_len("x", x, self.dim())?;
         let (rows, columns) = (self.output_dim(), x.len());
         if let Some(jacobian) = &self.jacobian {
-            return self.run(Call::Jacobian, rows.saturating_mul(columns), || jacobian(x));
+            return self.run_or_recall(Call::Jacobian, rows.saturating_mul(columns), x, jacobian);
         }
         let mut matrix = zeros("the Jacobian", &[rows, columns])?;
         if self.gradient.is_some() && (self.apply_jacobian.is_none() || rows <= columns) {

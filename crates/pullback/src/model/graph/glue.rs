@@ -1,12 +1,11 @@
-//! The ready-made pieces that join a user's own, and densities as pieces.
+//! The ready-made pieces that join a user's own.
 
-use std::f64::consts::TAU;
 use std::sync::Arc;
 
 use super::Piece;
 use super::derivatives::{product, transposed_product};
 use super::piece::check_sizes;
-use crate::map::Map;
+use super::terms::Role;
 use crate::run::{Error, Result};
 
 const MAX_TERMS: usize = 1 << 20;
@@ -102,65 +101,40 @@ impl Piece {
             (0..size).map(|i| x[i..].iter().step_by(size).sum()).collect()
         };
         Ok(Self::new(&vec![size; terms], &[size], move |x| Ok(add(x)))?
-            .linear(add, move |s| s.repeat(terms)))
+            .linear(add, move |s| s.repeat(terms))
+            .with_role(Role::Sum))
     }
 
-    /// The log density of a prior, a Gaussian or any other map.
-    pub fn density(map: Arc<dyn Map>) -> Result<Self> {
-        let (dim, copy) = (map.dim(), map.clone());
-        let log_density = move |x: &[f64]| {
-            let mut value = vec![0.0];
-            copy.log_densities(x, &mut value).map(|()| value)
-        };
-        let piece = Self::new(&[dim], &[1], log_density)?.with_gradient(move |x, s| {
-            let mut gradient = vec![0.0; dim];
-            map.add_log_density_gradients(x, &mut gradient)?;
-            Ok(gradient.into_iter().map(|slope| slope * s[0]).collect())
-        });
-        Ok(piece.into_density())
-    }
-
-    /// Σ log N(xᵢ; meanᵢ, variance), of the inputs x and mean, of `size` each, and one variance.
-    ///
-    /// It is −∞ where the variance is not positive.
-    pub fn normal_density(size: usize) -> Result<Self> {
+    /// The products aᵢ bᵢ of two vectors of one size.
+    pub fn product(size: usize) -> Result<Self> {
         check_sizes("size", &[size])?;
-        let count = size as f64;
-        let parts = move |x: &[f64]| {
-            let residuals = zipped(&x[..size], &x[size..], |x, mean| x - mean);
-            let squares: f64 = residuals.iter().map(|r| r * r).sum();
-            (residuals, squares, x[2 * size])
-        };
-        let log_density = move |x: &[f64]| match parts(x) {
-            (_, _, variance) if variance <= 0.0 => Ok(vec![f64::NEG_INFINITY]),
-            (_, squares, variance) => {
-                Ok(vec![-0.5 * (squares / variance + count * (TAU * variance).ln())])
-            }
-        };
-        // Moving the mean is the opposite of moving x.
-        let spread = |by_mean: Vec<f64>, by_variance: f64, weight: f64| {
-            let all =
-                by_mean.iter().map(|d| -d).chain(by_mean.iter().copied()).chain([by_variance]);
-            Ok(all.map(|d| d * weight).collect::<Vec<f64>>())
-        };
-        let piece = Self::new(&[size, size, 1], &[1], log_density)?
-            .with_gradient(move |x, s| {
-                let (residuals, squares, variance) = parts(x);
-                spread(residuals, 0.5 * (squares / variance - count), s[0] / variance)
+        let times = |a: &[f64], b: &[f64]| zipped(a, b, |a, b| a * b);
+        let swapped = move |x: &[f64], s: &[f64]| [times(&x[size..], s), times(x, s)].concat();
+        Ok(Self::new(&[size, size], &[size], move |x| Ok(times(x, &x[size..])))?
+            .with_gradient(move |x, s| Ok(swapped(x, s)))
+            .with_apply_jacobian(move |x, v| {
+                Ok(zipped(&times(&x[size..], v), &times(x, &v[size..]), |a, b| a + b))
             })
-            .with_apply_hessian(move |x, v, s| {
-                let ((residuals, squares, variance), (rates, _, rate)) = (parts(x), parts(v));
-                let by_mean = zipped(&rates, &residuals, |dr, r| dr - r * rate / variance);
-                let cross = product(&residuals, &rates)[0];
-                let by_variance = (cross + rate * (0.5 * count - squares / variance)) / variance;
-                spread(by_mean, by_variance, s[0] / variance)
-            });
-        Ok(piece.into_density())
+            .with_apply_hessian(move |_, v, s| Ok(swapped(v, s))))
     }
 
-    fn into_density(mut self) -> Self {
-        self.has_density = true;
-        self
+    /// The numbers at `indices` of a vector of `size`. An index may repeat, as for a group's effect.
+    pub fn take(indices: &[usize], size: usize) -> Result<Self> {
+        check_sizes("size", &[size])?;
+        if indices.is_empty() || indices.iter().any(|&at| at >= size) {
+            return Err(Error::invalid(
+                "indices",
+                format!("must be one or more numbers below {size}"),
+            ));
+        }
+        let (places, copy) = (indices.to_vec(), indices.to_vec());
+        let pick = move |x: &[f64]| -> Vec<f64> { places.iter().map(|&at| x[at]).collect() };
+        let value = pick.clone();
+        Ok(Self::new(&[size], &[indices.len()], move |x| Ok(value(x)))?.linear(pick, move |s| {
+            let mut sums = vec![0.0; size];
+            copy.iter().zip(s).for_each(|(&at, s)| sums[at] += s);
+            sums
+        }))
     }
 
     fn identity(inputs: &[usize], outputs: &[usize]) -> Result<Self> {
@@ -185,6 +159,6 @@ fn total(sizes: &[usize]) -> Result<usize> {
     check_sizes("sizes", sizes).map(|()| sizes.iter().sum())
 }
 
-fn zipped(left: &[f64], right: &[f64], combine: impl Fn(f64, f64) -> f64) -> Vec<f64> {
+pub(super) fn zipped(left: &[f64], right: &[f64], combine: impl Fn(f64, f64) -> f64) -> Vec<f64> {
     left.iter().zip(right).map(|(&a, &b)| combine(a, b)).collect()
 }

@@ -45,7 +45,7 @@ type Remembered = Option<(Vec<f64>, Vec<f64>)>;
 #[derive(Default)]
 pub(super) struct Ledger {
     usage: Mutex<[Usage; 5]>,
-    /// A point and its value for each thread, so that chains do not evict each other's.
+    /// A point and its value for each thread and kind of call, so that chains do not evict each other's.
     last: Mutex<Vec<Remembered>>,
 }
 
@@ -64,8 +64,14 @@ impl Ledger {
     }
 
     /// The last value if `x` is the last point bit for bit, or else that of `work`.
-    pub fn cached(&self, x: &[f64], work: impl FnOnce() -> Result<Vec<f64>>) -> Result<Vec<f64>> {
-        let slot = rayon::current_thread_index().map_or(0, |index| index + 1);
+    pub fn cached(
+        &self,
+        call: Call,
+        x: &[f64],
+        work: impl FnOnce() -> Result<Vec<f64>>,
+    ) -> Result<Vec<f64>> {
+        let thread = rayon::current_thread_index().map_or(0, |index| index + 1);
+        let slot = thread * Call::ALL.len() + call as usize;
         if let Some(Some((point, value))) = locked(&self.last).get(slot)
             && point.iter().zip(x).all(|(old, new)| old.to_bits() == new.to_bits())
         {

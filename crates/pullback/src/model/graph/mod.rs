@@ -22,13 +22,16 @@
 //! ```
 
 mod builder;
+mod densities;
 mod derivatives;
 mod glue;
 mod ledger;
 mod piece;
+mod terms;
 mod wiring;
 
 pub use builder::Graph;
+pub use densities::Family;
 pub use glue::Elementwise;
 pub use ledger::{Call, Usage};
 pub use piece::Piece;

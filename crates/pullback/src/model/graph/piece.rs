@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::ledger::{Call, Ledger, Usage};
+use super::terms::Role;
 use super::wiring::Wiring;
 use crate::model::{Extra, Finished, Model, OnError, Quantity, Workers};
 use crate::run::{Error, Overlap, Result};
@@ -11,6 +12,8 @@ use crate::run::{Error, Overlap, Result};
 type Unary = Arc<dyn Fn(&[f64]) -> Result<Vec<f64>> + Send + Sync>;
 type Binary = Arc<dyn Fn(&[f64], &[f64]) -> Result<Vec<f64>> + Send + Sync>;
 type Ternary = Arc<dyn Fn(&[f64], &[f64], &[f64]) -> Result<Vec<f64>> + Send + Sync>;
+/// Returns a scalar value, and writes what goes with it.
+type Filler = fn(&Piece, &[f64], &mut [f64]) -> Result<f64>;
 
 /// Keeps every sum of sizes far from overflow.
 const MAX_LEN: usize = i32::MAX as usize;
@@ -36,6 +39,7 @@ pub struct Piece {
     pub(super) is_chained: bool,
     /// Whether it is a log density, or a graph that holds one.
     pub(super) has_density: bool,
+    pub(super) role: Role,
     pub(super) is_concurrent: bool,
     pub(super) overlap: Option<Overlap>,
     is_cached: bool,
@@ -65,6 +69,7 @@ impl Piece {
             wiring: None,
             is_chained: false,
             has_density: false,
+            role: Role::Unknown,
             is_concurrent: true,
             overlap: None,
             is_cached: false,
@@ -104,7 +109,7 @@ impl Piece {
         Self { apply_hessian: Some(Arc::new(function)), ..self }
     }
 
-    /// Reuses the last value when the point repeats. The function must depend on nothing else.
+    /// Reuses the last value, and the last supplied Jacobian, when the point repeats. The function must depend on nothing else.
     pub fn cached(self) -> Self {
         Self { is_cached: true, ..self }
     }
@@ -171,8 +176,19 @@ impl Piece {
     /// f(x).
     pub fn evaluate(&self, x: &[f64]) -> Result<Vec<f64>> {
         check_len("x", x, self.dim())?;
-        let work = || self.run(Call::Evaluate, self.output_dim(), || (self.function)(x));
-        if self.is_cached { self.ledger.cached(x, work) } else { work() }
+        self.run_or_recall(Call::Evaluate, self.output_dim(), x, &self.function)
+    }
+
+    /// Like [`run`](Self::run) for a function of x alone, which a cache may answer.
+    pub(super) fn run_or_recall(
+        &self,
+        call: Call,
+        len: usize,
+        x: &[f64],
+        function: &Unary,
+    ) -> Result<Vec<f64>> {
+        let work = || self.run(call, len, || function(x));
+        if self.is_cached { self.ledger.cached(call, x, work) } else { work() }
     }
 
     /// Refuses, as the argument `name`, a piece that cannot be a log density.
@@ -214,6 +230,18 @@ impl Piece {
                 format!("takes {} variables, but was given {}", self.dim(), dim.unwrap_or(0)),
             )),
         }
+    }
+
+    /// A scalar value and, where that is finite, its residuals.
+    fn value_and_residuals(&self, x: &[f64], residuals: &mut [f64]) -> Result<f64> {
+        let wiring = (self.wiring.as_deref().filter(|wiring| wiring.residual_count() > 0))
+            .ok_or_else(|| Error::invalid("the piece", "has no residuals"))?;
+        let tape = self.ledger.record(Call::Evaluate, || wiring.forward(x))?;
+        let value = wiring.outputs_of(&tape)[0];
+        if value.is_finite() {
+            residuals.copy_from_slice(&wiring.residuals(&tape)?);
+        }
+        Ok(value)
     }
 
     /// A scalar value and, where that is finite, its gradient. A graph runs forward only once.
@@ -279,6 +307,40 @@ impl Model for Piece {
         Ok(())
     }
 
+    fn has_hessian_action(&self) -> bool {
+        self.has_gauss_newton() || (self.has_hessian() && self.has_first_derivatives())
+    }
+
+    /// The Hessian itself if every part supplies it, and otherwise Gauss and Newton's.
+    fn hessian_action(&self, point: &[f64], direction: &[f64], action: &mut [f64]) -> Result<()> {
+        self.check_scalar("the piece")?;
+        check_len("action", action, self.dim())?;
+        let is_approximate = !self.has_hessian() && self.has_gauss_newton();
+        let apply = if is_approximate { Self::apply_gauss_newton } else { Self::apply_hessian };
+        apply(self, point, direction, &[1.0]).map(|found| action.copy_from_slice(&found))
+    }
+
+    fn residual_count(&self) -> usize {
+        self.wiring.as_deref().map_or(0, Wiring::residual_count)
+    }
+
+    fn evaluate_with_residuals(
+        &self,
+        points: &[f64],
+        values: &mut [f64],
+        residuals: &mut [f64],
+    ) -> Result<()> {
+        self.check_batch(points, values.len())?;
+        if let Some(workers) = Model::workers(self) {
+            return workers.fill(points, values, (Extra::Residuals, residuals), OnError::Raise);
+        }
+        let rows = residuals.chunks_exact_mut(self.residual_count().max(1));
+        for ((x, residuals), value) in points.chunks_exact(self.dim()).zip(rows).zip(values) {
+            *value = self.value_and_residuals(x, residuals)?;
+        }
+        Ok(())
+    }
+
     fn is_concurrent(&self) -> bool {
         self.is_concurrent && self.overlap.is_none()
     }
@@ -328,12 +390,14 @@ impl Workers for Piece {
         self.check_batch(points, count)?;
         let row = |at: usize| {
             let x = &points[at * dim..][..dim];
-            if extra != Extra::Gradient {
-                return self.evaluate(x);
-            }
+            let (width, fill): (_, Filler) = match extra {
+                Extra::Nothing => return self.evaluate(x),
+                Extra::Gradient => (dim, Self::value_and_gradient),
+                Extra::Residuals => (self.residual_count(), Self::value_and_residuals),
+            };
             self.check_scalar("the piece")?;
-            let mut row = vec![0.0; 1 + dim];
-            row[0] = self.value_and_gradient(x, &mut row[1..])?;
+            let mut row = vec![0.0; 1 + width];
+            row[0] = fill(self, x, &mut row[1..])?;
             Ok(row)
         };
         let overlap = self.usable_overlap().ok_or(Error::invalid("the piece", "has no workers"))?;

@@ -2,8 +2,8 @@ use std::sync::Arc;
 
 use rand::RngExt;
 
-use super::{Call, Elementwise, Graph, Piece};
-use crate::distribution::Gaussian;
+use super::{Call, Elementwise, Family, Graph, Piece};
+use crate::distribution::{Gaussian, Law, Prior};
 use crate::model::Model;
 use crate::run::{Purpose, Stream, stream};
 
@@ -30,7 +30,7 @@ fn random_graph(random: &mut Stream, depth: usize) -> Piece {
     let mut graph = Graph::default().input("a", 2).input("b", 2);
     let mut names = vec!["a".to_string(), "b".to_string()];
     for at in 0..random.random_range(1..7) {
-        let piece = match random.random_range(0..7 + depth) {
+        let piece = match random.random_range(0..9 + depth) {
             0 => Piece::affine(&numbers(random, 4), &numbers(random, 2)).unwrap(),
             1 => Piece::elementwise(Elementwise::Tanh, 2).unwrap(),
             2 => Piece::sum(2, 3).unwrap(),
@@ -43,6 +43,8 @@ fn random_graph(random: &mut Stream, depth: usize) -> Piece {
                 .build(&["cut[1]"])
                 .unwrap(),
             5 | 6 => bent(random.random_range(0..4)),
+            7 => Piece::product(2).unwrap(),
+            8 => Piece::take(&[1, random.random_range(0..2)], 2).unwrap(),
             _ => random_graph(random, depth - 1),
         };
         let mut pick = || names[random.random_range(0..names.len())].clone();
@@ -89,7 +91,17 @@ fn derivatives_of_random_graphs_agree_with_differences() {
 fn derivatives_of_elementwise_functions_and_densities_agree_with_differences() {
     use Elementwise::{Exp, Log, Logistic, Sqrt, Square, Tanh};
     let gaussian = Gaussian::diagonal(&[1.0, 2.0, 0.0, -1.0, 0.5], &[0.7; 5]).unwrap();
-    let densities = [Piece::normal_density(2), Piece::density(Arc::new(gaussian))];
+    let heavy = Prior::new(vec![Law::student_t(3.0, 0.2, 1.5).unwrap(); 2]).unwrap();
+    let densities = [
+        Piece::normal_density(2),
+        Piece::density(Arc::new(gaussian)),
+        Piece::scaled_density(Arc::new(heavy)),
+        Piece::family_density(Family::Normal, 2, &[1, 2]),
+        Piece::family_density(Family::LogNormal, 2, &[2, 1]),
+        Piece::family_density(Family::Gamma, 2, &[2, 1]),
+        Piece::family_density(Family::InverseGamma, 2, &[1, 2]),
+        Piece::family_density(Family::StudentT, 2, &[1, 1, 1]),
+    ];
     let functions = [Exp, Log, Sqrt, Square, Tanh, Logistic].map(|f| Piece::elementwise(f, 5));
     let random = &mut stream(1, Purpose::Draws, 0);
     for piece in functions.into_iter().chain(densities) {

@@ -151,8 +151,8 @@ fn escaped(name: &str) -> String {
     name.chars().map(escape).collect()
 }
 
-fn gather(tape: &[f64], wires: &[Wire]) -> Vec<f64> {
-    wires.iter().flat_map(|wire| &tape[wire.span.clone()]).copied().collect()
+pub(super) fn gather(tape: &[f64], wires: &[Wire]) -> Vec<f64> {
+    wires.iter().map(|wire| &tape[wire.span.clone()]).collect::<Vec<_>>().concat()
 }
 
 fn scatter(values: &[f64], wires: &[Wire], tape: &mut [f64]) {

@@ -11,9 +11,18 @@ const STEP: f64 = 1e-6;
 /// Coordinates nearer to zero than this take the step of this size.
 const SMALLEST_SIZE: f64 = 1e-2;
 /// The most numbers in one batch of differences: 8 MB.
-const BATCH_VALUES: usize = 1 << 20;
+pub(super) const BATCH_VALUES: usize = 1 << 20;
 
 impl Target<'_> {
+    /// Like [`evaluate`](Self::evaluate), but leaves out a gradient that would take differences.
+    /// Returns whether nothing was left out.
+    pub(crate) fn evaluate_cheaply(&mut self, states: &mut States) -> Result<bool> {
+        let wanted = std::mem::replace(&mut self.uses_gradient, self.asks_gradient);
+        let outcome = self.evaluate(states);
+        self.uses_gradient = wanted;
+        outcome.map(|()| wanted == self.asks_gradient)
+    }
+
     /// Completes states whose densities have just been found. The gradient of the log base measure
     /// is left in `base_gradients` and that of the log-likelihood in `model_gradients`, unless the
     /// base is Lebesgue measure and there is no tempering.

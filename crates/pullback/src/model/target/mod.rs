@@ -1,5 +1,6 @@
 //! Evaluates a problem during one run.
 
+mod curvature;
 mod gradient;
 mod nesting;
 

@@ -1,0 +1,100 @@
+//! The mixing of the function-space samplers on Darcy's problem, as its dimension grows.
+//!
+//! Its arguments, which may be left out from the end, are the steps of each pCN chain, the steps of
+//! burn-in, the number of runs and the dimensions. DILI takes a tenth of those steps.
+
+use pullback::estimate::{Draws, diagnose};
+use pullback::mcmc::{
+    ChainOptions, CrankNicolsonProposal, DILIKernel, InfMALAProposal, Kernel, MHKernel,
+    MultiChainMCMC, Start,
+};
+use pullback::{InferenceProblem, Result, Silent, with_threads};
+use pullback_problems::Darcy;
+
+const CHAINS: usize = 4;
+const DRAWS: usize = 10_000;
+const WATCHED: usize = 8;
+
+/// What one run gives.
+struct Mixing {
+    /// The autocorrelation time of the log-likelihood, in steps.
+    time: f64,
+    /// Effective draws for each 1000 evaluations, of the log-likelihood and of the worst coefficient.
+    yields: [f64; 2],
+    step_sizes: Vec<f64>,
+}
+
+fn run(kernel: &Kernel, dim: usize, options: ChainOptions) -> Result<Mixing> {
+    let darcy = Darcy::new(dim, (2 * dim).next_multiple_of(256))?;
+    let prior = darcy.prior();
+    // The potential less the first of these is minus the log-likelihood, up to a constant.
+    let qoi = |x: &[f64]| [&[0.5 * x.iter().map(|x| x * x).sum::<f64>()], &x[..WATCHED]].concat();
+    let problem = InferenceProblem::new(&darcy, &prior).with_qoi(&qoi);
+    let mut sampler = MultiChainMCMC::new(&problem, kernel, CHAINS, options)?;
+    sampler.keep_only_qoi()?;
+    let result = sampler.run(&Start::Drawn, &Silent)?;
+
+    let mut series = result.xs().to_vec();
+    series.iter_mut().step_by(1 + WATCHED).zip(result.potentials()).for_each(|(q, p)| *q -= p);
+    let columns = diagnose(&Draws::new(series, CHAINS, 1 + WATCHED)?);
+    let worst = columns[1..].iter().map(|column| column.iact).fold(0.0, f64::max);
+    let draws = (CHAINS * options.num_samples) as f64;
+    Ok(Mixing {
+        time: columns[0].iact * options.thin as f64,
+        yields: [columns[0].iact, worst]
+            .map(|time| 1e3 * draws / time / result.evaluations() as f64),
+        step_sizes: result.report().parts[0].step_sizes.clone(),
+    })
+}
+
+/// The mean, its standard error and the deviation.
+fn summarise(values: impl Iterator<Item = f64>) -> [f64; 3] {
+    let values: Vec<f64> = values.collect();
+    let count = values.len() as f64;
+    let mean = values.iter().sum::<f64>() / count;
+    let variance = values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / (count - 1.0);
+    [mean, (variance / count).sqrt(), variance.sqrt()]
+}
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    let given =
+        std::env::args().skip(1).map(|word| word.parse()).collect::<Result<Vec<usize>, _>>();
+    let given = given.map_err(|_| "the arguments are [STEPS [BURN_IN [RUNS [DIM ...]]]]")?;
+    let argument = |at: usize, default| given.get(at).copied().unwrap_or(default);
+    let (steps, burn_in, runs) = (argument(0, 100_000), argument(1, 10_000), argument(2, 8));
+    let dims = given.get(3..).filter(|dims| !dims.is_empty()).unwrap_or(&[64, 256, 1024]);
+    if dims.iter().any(|&dim| dim < WATCHED) {
+        return Err(format!("each dimension must be at least {WATCHED}").into());
+    }
+    let samplers: [(&str, Kernel, usize); 4] = [
+        ("pCN", MHKernel::new(CrankNicolsonProposal::tuned()).into(), 1),
+        ("Infinite-dimensional MALA", MHKernel::new(InfMALAProposal::tuned()).into(), 1),
+        ("DILI", DILIKernel::new().into(), 10),
+        ("DILI without momentum", DILIKernel::new().without_momentum().into(), 10),
+    ];
+    println!(
+        "Sampler | d | Time of log L (one run's sd) | ESS per 1000: log L | worst | Step (sd)"
+    );
+    for (name, kernel, saving) in &samplers {
+        let thin = (steps / saving / DRAWS).max(1);
+        let options = ChainOptions {
+            thin,
+            burn_in: Some(burn_in / saving),
+            ..ChainOptions::new(steps / saving / thin)
+        };
+        for &dim in dims {
+            let once = |seed| run(kernel, dim, ChainOptions { seed: Some(seed), ..options });
+            let all: Result<Vec<Mixing>> =
+                with_threads(Some(1), || (1..=runs as u64).map(once).collect())?;
+            let all = all?;
+            let [time, error, spread] = summarise(all.iter().map(|run| run.time));
+            let [whole, worst] = [0, 1].map(|at| summarise(all.iter().map(|run| run.yields[at])));
+            let [step, _, scatter] = summarise(all.iter().flat_map(|run| run.step_sizes.clone()));
+            println!(
+                "{name} | {dim} | {time:.1} ± {error:.1} ({spread:.1}) | {:.2} ± {:.2} | {:.2} ± {:.2} | {step:.4} ({scatter:.4})",
+                whole[0], whole[1], worst[0], worst[1]
+            );
+        }
+    }
+    Ok(())
+}
