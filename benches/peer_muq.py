@@ -24,8 +24,10 @@ import pullback as pb
 SOURCES = Path(__file__).parent / "muq"
 STEPS = {2: 200_000, 20: 100_000, 200: 20_000}
 ADAPT_STEPS = 100
-FIELD_STEPS = {64: 20_000, 256: 8000, 1024: 2000, 4096: 1000, 16384: 500}
+FIELD_STEPS = {64: 10_000, 256: 2500, 1024: 1000}
 SEEN = 8
+# Fields keep one draw in ten, so that the steps are timed and not the filling of fresh memory.
+FIELD = {"Field": 1, "ThinIncrement": 10}
 
 
 @dataclass
@@ -90,9 +92,9 @@ def field_cases(dim: int) -> dict[str, Case]:
     langevin = {"Step.Method": "InfMALAProposal", "Step.StepSize": 0.5}
     dili = pb.DILIKernel(1.0, subspace=(np.linspace(2, 0.25, SEEN), np.eye(SEEN, dim)))
     return {
-        "pCN": Case(pb.MHKernel(pb.CrankNicolsonProposal(0.5)), {"Field": 1, "Beta": 0.5}),
-        "inf-MALA": Case(pb.MHKernel(pb.InfMALAProposal(0.5)), {"Field": 1, **langevin}, True),
-        "DILI": Case(dili, {"Field": 1, **two_parts}, True),
+        "pCN": Case(pb.MHKernel(pb.CrankNicolsonProposal(0.5)), {**FIELD, "Beta": 0.5}),
+        "inf-MALA": Case(pb.MHKernel(pb.InfMALAProposal(0.5)), {**FIELD, **langevin}, True),
+        "DILI": Case(dili, {**FIELD, **two_parts}, True),
     }
 
 
@@ -139,7 +141,7 @@ def problem_for(case: Case, dim: int, compiled_in: Path | None) -> pb.Problem:
 
 
 def run_ours(problem: pb.Problem, case: Case, steps: int) -> tuple[float, float, int]:
-    """The processor time, the share of steps that moved, and the peak resident bytes.
+    """The processor time, the share of draws that moved, and the peak resident bytes.
 
     Like MUQ's, each run is in a new process, and so pays for the pages that its draws fill.
     """
@@ -147,10 +149,13 @@ def run_ours(problem: pb.Problem, case: Case, steps: int) -> tuple[float, float,
     child = os.fork()
     if child == 0:
         try:
-            chain = pb.SingleChainMCMC(problem, case.kernel, steps, burn_in=0, verbose=False)
+            thin = case.options.get("ThinIncrement", 1)
+            settings = {"thin": thin, "burn_in": 0, "verbose": False}
+            chain = pb.SingleChainMCMC(problem, case.kernel, steps // thin, **settings)
             began = time.process_time()
             result = chain.run(np.ones(problem.dim))
-            os.write(writer, f"{time.process_time() - began} {result.acceptance_rate}".encode())
+            seconds = time.process_time() - began
+            os.write(writer, f"{seconds} {np.mean(np.diff(result.xs[:, 0]) != 0)}".encode())
         except Exception:
             traceback.print_exc()
         finally:
