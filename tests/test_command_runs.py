@@ -139,6 +139,17 @@ def test_crashes_stop_the_run_or_are_rejected_and_counted(pullback):
     assert pb.load(pullback.path / "other").draws[..., 0].min() > 0
 
 
+def test_a_run_that_a_crash_stopped_goes_on_by_rejecting_and_not_the_other_way(pullback):
+    script = "case $a in -1.*) exit 9;; esac; echo $a $b $a"
+    limit = ["ess = 400", "max_evaluations = 200"]
+    pullback.write(*limit, *shell(script))
+    assert 'on_error = "reject"' in pullback("run", code=1)
+    pullback.write(*limit, *shell(script, 'on_error = "reject"', "concurrency = 2"))
+    assert pullback("run", code=3) == pullback("run", "--store", "at-once", code=3)
+    pullback.write(*limit, *shell(script))
+    assert "on_error was Reject" in pullback("run", code=1)
+
+
 def is_running(pid):
     state = subprocess.run(["ps", "-o", "stat=", "-p", pid], capture_output=True, text=True).stdout
     return state.strip()[:1] not in ("", "Z")

@@ -48,8 +48,8 @@ pub fn run(
         }
         Err(Error::Model { source, point, .. }) => {
             return Err(Error::Failed(format!(
-                "the model failed at {}: {source}\n{resumable} once the model is mended. See also \
-                 retries and on_error under [model].",
+                "the model failed at {}: {source}\n{resumable} once the model is mended, or with \
+                 retries or on_error = \"reject\" under [model].",
                 problem.describe(&point)
             )));
         }

@@ -21,7 +21,10 @@ fn to_text(run: &StoredRun, Verdict { summary, converged, .. }: &Verdict) -> Str
     lines.extend(run.evidence().map(|(log, error)| format!("log evidence {log:.3} ± {error:.3}")));
     let verdict = if *converged { "converged" } else { "NOT converged" };
     let (status, evaluations, seed) = (run.status().name(), run.evaluations(), run.seed());
-    lines.push(format!("{status} and {verdict}, after {evaluations} evaluations with seed {seed}"));
+    // Until there is a result, the store has no count.
+    let cost =
+        if evaluations > 0 { format!("after {evaluations} evaluations ") } else { "".into() };
+    lines.push(format!("{status} and {verdict}, {cost}with seed {seed}"));
     lines.join("\n")
 }
 

@@ -112,9 +112,11 @@ impl Settings {
         }
         let mut differences = Vec::new();
         for (name, value) in call.values {
-            match self.values.iter().find(|(own, _)| *own == name) {
+            match self.values.iter_mut().find(|(own, _)| *own == name) {
                 None => self.values.push((name, value)),
                 Some((_, own)) if *own == value => {}
+                // A run that raises has met no failure but its last, so it could as well have rejected.
+                Some((_, own)) if name == "on_error" && own == "Raise" => *own = value,
                 Some((_, own)) => differences.push(format!("{name} was {own}, and is now {value}")),
             }
         }
