@@ -261,7 +261,7 @@ def test_a_store_is_a_path_and_pickles(tmp_path):
     assert Path(store) == store.path == tmp_path
     with pytest.raises(TimeoutError):
         chains(pickle.loads(pickle.dumps(store)))
-    assert pb.load(store).settings["num_samples"] == "40"
+    assert pb.load(store).settings["num_samples"] == "40" and not hasattr(pb.load(store), "sumary")
 
 
 def test_a_store_of_the_first_format_is_read_and_resumed(tmp_path):

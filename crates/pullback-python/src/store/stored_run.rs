@@ -7,7 +7,7 @@ use pullback::store::{Storable, StoredTable, Verdict};
 use pullback::{ImportanceResult, MCMCResult, MonteCarloResult, RareEventResult, StoredRun};
 use pyo3::exceptions::{PyAttributeError, PyRuntimeError};
 use pyo3::prelude::*;
-use pyo3::types::{IntoPyDict, PyDict, PyString};
+use pyo3::types::{IntoPyDict, PyDict, PyString, PyType};
 
 use super::location;
 use crate::arguments::count;
@@ -185,8 +185,12 @@ impl PyStoredRun {
     }
 
     fn __getattr__(&self, py: Python<'_>, name: &str) -> PyResult<Py<PyAny>> {
-        // Notebooks and `copy` probe for private names, which must not read the draws.
-        if name.starts_with('_') {
+        // Neither a misspelling nor a notebook's probe for a private name may read the draws.
+        let members = py.import("pullback._pullback")?.dict().values();
+        let has_it = |member: Bound<'_, PyAny>| {
+            member.is_instance_of::<PyType>() && member.hasattr(name).unwrap_or(false)
+        };
+        if name.starts_with('_') || !members.iter().any(has_it) {
             return Err(PyAttributeError::new_err(format!("StoredRun has no attribute '{name}'")));
         }
         self.result(py)?.getattr(py, name)

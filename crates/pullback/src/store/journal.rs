@@ -15,6 +15,8 @@ const BLOCK_HEAD: usize = 16;
 const RECORD_HEAD: usize = 21;
 /// Every evaluation that the run asked for before this record's batch is in the journal.
 const SETTLES: u8 = 1;
+/// A replay need not use it: it is the failure of a whole batch, which workers would have split.
+const OPTIONAL: u8 = 2;
 
 /// An evaluation by an earlier process. One without numbers is a rejected failure.
 struct Entry {
@@ -23,6 +25,8 @@ struct Entry {
     offset: u64,
     len: u32,
     is_used: bool,
+    /// Whether a faithful replay uses it before it needs a new evaluation.
+    is_settled: bool,
 }
 
 pub struct Journal {
@@ -36,8 +40,6 @@ pub struct Journal {
     /// Sorted by key, and then in the order written.
     entries: Vec<Entry>,
     unused: usize,
-    /// A faithful replay uses every entry before this offset before it needs a new evaluation.
-    settled_until: u64,
     unused_settled: usize,
     settles: bool,
     /// The records read and added.
@@ -55,7 +57,6 @@ impl Journal {
             block: vec![0; BLOCK_HEAD],
             entries: Vec::new(),
             unused: 0,
-            settled_until: 0,
             unused_settled: 0,
             settles: false,
             count: 0,
@@ -70,8 +71,7 @@ impl Journal {
             _ => {}
         }
         (this.unused, this.count) = (this.entries.len(), this.entries.len() as u64);
-        this.unused_settled =
-            this.entries.partition_point(|entry| entry.offset < this.settled_until);
+        this.unused_settled = this.entries.iter().filter(|entry| entry.is_settled).count();
         this.entries.sort_unstable_by_key(|entry| (entry.key, entry.offset));
         Ok(this)
     }
@@ -79,6 +79,7 @@ impl Journal {
     fn read_blocks(&mut self, file: File) -> io::Result<()> {
         let (total, mut reader, mut block) =
             (file.metadata()?.len(), BufReader::new(file), Vec::new());
+        let mut settled = 0;
         while let Some(room) = (total - self.len).checked_sub(BLOCK_HEAD as u64) {
             let mut head = [[0; 8]; 2];
             reader.read_exact(head.as_flattened_mut())?;
@@ -96,13 +97,15 @@ impl Journal {
             while let Some((key, flags, numbers)) = split_record(&mut rest) {
                 let offset = self.len - (rest.len() + numbers.len()) as u64;
                 if flags & SETTLES != 0 {
-                    self.settled_until = offset;
+                    settled = self.entries.len();
                 }
                 let first = numbers.first_chunk().map_or(0.0, |bytes| f64::from_le_bytes(*bytes));
                 let len = (numbers.len() / 8) as u32;
-                self.entries.push(Entry { key, first, offset, len, is_used: false });
+                let is_settled = flags & OPTIONAL == 0;
+                self.entries.push(Entry { key, first, offset, len, is_used: false, is_settled });
             }
         }
+        self.entries[settled..].iter_mut().for_each(|entry| entry.is_settled = false);
         Ok(())
     }
 
@@ -124,7 +127,7 @@ impl Journal {
         };
         entry.is_used = true;
         self.unused -= 1;
-        self.unused_settled -= usize::from(entry.offset < self.settled_until);
+        self.unused_settled -= usize::from(entry.is_settled);
         if entry.len <= 1 {
             row.extend((entry.len == 1).then_some(entry.first));
             return Ok(Some(index));
@@ -141,7 +144,7 @@ impl Journal {
     pub fn put_back(&mut self, index: usize) {
         self.entries[index].is_used = false;
         self.unused += 1;
-        self.unused_settled += usize::from(self.entries[index].offset < self.settled_until);
+        self.unused_settled += usize::from(self.entries[index].is_settled);
     }
 
     /// Notes that no evaluation is in flight, and that no batch has been taken in part.
@@ -152,9 +155,20 @@ impl Journal {
     /// Adds a record, in memory.
     #[inline]
     pub fn push(&mut self, key: u128, row: &[f64]) {
+        self.push_with(0, key, row);
+    }
+
+    /// Adds the failure of a call of `count` points.
+    pub fn push_failure(&mut self, key: u128, count: usize) {
+        self.push_with(if count > 1 { OPTIONAL } else { 0 }, key, &[]);
+    }
+
+    #[inline]
+    fn push_with(&mut self, flags: u8, key: u128, row: &[f64]) {
         self.count += 1;
         self.block.extend_from_slice(&key.to_le_bytes());
-        self.block.push(if std::mem::take(&mut self.settles) { SETTLES } else { 0 });
+        let settles = std::mem::take(&mut self.settles);
+        self.block.push(if settles { flags | SETTLES } else { flags });
         self.block.extend_from_slice(&(row.len() as u32).to_le_bytes());
         row.iter().for_each(|number| self.block.extend_from_slice(&number.to_le_bytes()));
     }

@@ -12,6 +12,8 @@ use crate::run::{Error, Result};
 
 thread_local! {
     static ROWS: Cell<Vec<f64>> = const { Cell::new(Vec::new()) };
+    /// When this thread last recorded a call. So its next call is timed with one look at the clock.
+    static LAST_RECORD: Cell<Option<Instant>> = const { Cell::new(None) };
 }
 
 /// One model's way to the journal.
@@ -71,11 +73,10 @@ impl<'a> Channel<'a> {
         if call.is_alone {
             ledger.journal.settle();
         }
-        let began = Instant::now();
-        ledger.permit(call.is_alone, began)?;
+        ledger.permit(call.is_alone)?;
         drop(ledger);
         let outcome = compute(call.points, rows);
-        self.record(call, outcome.as_ref().map(|()| &rows[..]), began.elapsed())?;
+        self.record(call, outcome.as_ref().map(|()| &rows[..]), None)?;
         outcome
     }
 
@@ -102,15 +103,12 @@ impl<'a> Channel<'a> {
         if taken.iter().flatten().any(|(_, row)| row.is_empty()) {
             outcome = Err(failed_before());
         } else if !missing.is_empty() {
-            let began = Instant::now();
-            ledger.permit(call.is_alone, began)?;
+            ledger.permit(call.is_alone)?;
             drop(ledger);
             outcome = compute(&missing, &mut fresh);
             match &outcome {
-                Ok(()) => {
-                    self.record(Call { points: &missing, ..call }, Ok(&fresh), began.elapsed())
-                }
-                Err(error) => self.record(call, Err(error), began.elapsed()),
+                Ok(()) => self.record(Call { points: &missing, ..call }, Ok(&fresh), None),
+                Err(error) => self.record(call, Err(error), None),
             }?;
             ledger = self.ledger();
         }
@@ -128,7 +126,16 @@ impl<'a> Channel<'a> {
         Ok(())
     }
 
-    fn record(&self, call: Call, outcome: Result<&[f64], &Error>, work: Duration) -> Result<()> {
+    /// Without `began`, the call is taken to have begun when this thread's last one ended.
+    fn record(
+        &self,
+        call: Call,
+        outcome: Result<&[f64], &Error>,
+        began: Option<Instant>,
+    ) -> Result<()> {
+        let now = Instant::now();
+        let work =
+            began.or(LAST_RECORD.replace(Some(now))).map_or(Duration::MAX, |began| now - began);
         let (mut ledger, count) = (self.ledger(), call.points.len() / call.dim);
         match outcome {
             Ok(rows) if !rows.is_empty() && rows.len().is_multiple_of(count) => {
@@ -143,11 +150,12 @@ impl<'a> Channel<'a> {
                 }
             }
             Err(Error::Model { .. }) if self.on_error == OnError::Reject => {
-                ledger.journal.push(self.key(call.points, call.extra), &[]);
+                ledger.journal.push_failure(self.key(call.points, call.extra), count);
             }
             // This stops the run, and the point is tried again when it resumes.
             _ => return Ok(()),
         }
+        ledger.note_time(now);
         ledger.recorded(work)
     }
 
@@ -176,13 +184,13 @@ impl<'a> Channel<'a> {
             return Ok(());
         }
         let began = Instant::now();
-        self.ledger().permit(true, began)?;
+        self.ledger().permit(true)?;
         workers.evaluate_each(&missing, call.dim, call.extra, &mut |index, row| {
             let Some(&place) = places.get(index) else { return finished(usize::MAX, row) };
-            let (points, now) = (&missing[index * call.dim..][..call.dim], Instant::now());
-            self.record(Call { points, ..call }, row.as_ref().copied(), now - began)?;
+            let points = &missing[index * call.dim..][..call.dim];
+            self.record(Call { points, ..call }, row.as_ref().copied(), Some(began))?;
             finished(place, row)?;
-            self.ledger().check_time(now)
+            self.ledger().check_time()
         })
     }
 }

@@ -52,12 +52,15 @@ pub struct Ledger {
     /// Whether the files hold less than this.
     pub is_dirty: bool,
     unwritten_work: Duration,
-    has_new_witness: bool,
+    /// The writes to the journal that must still be preceded by a manifest.
+    manifests_owed: u8,
     fixed_interval: Option<Duration>,
     last_cost: Duration,
     last_commit: Instant,
     last_save: Instant,
     deadline: Option<Instant>,
+    /// Whether the last evaluation ended after the deadline.
+    is_late: bool,
 }
 
 impl Ledger {
@@ -74,11 +77,12 @@ impl Ledger {
             has_evaluated: false,
             is_dirty: false,
             unwritten_work: Duration::ZERO,
-            has_new_witness: false,
+            manifests_owed: 0,
             fixed_interval: store.checkpoint_interval,
             last_cost: Duration::ZERO,
             last_commit: now,
             last_save: now,
+            is_late: false,
             deadline: store.max_time.and_then(|time| now.checked_add(time)),
         })
     }
@@ -103,18 +107,24 @@ impl Ledger {
 
     /// Lets a model be called. A call that `is_alone` has no others beside it on threads.
     #[inline]
-    pub fn permit(&mut self, is_alone: bool, now: Instant) -> Result<()> {
+    pub fn permit(&mut self, is_alone: bool) -> Result<()> {
         self.has_asked = true;
         if is_alone {
             self.check_path()?;
         }
-        self.check_time(now)
+        self.check_time()
+    }
+
+    /// Notes when an evaluation ended.
+    #[inline]
+    pub fn note_time(&mut self, now: Instant) {
+        self.is_late = self.deadline.is_some_and(|deadline| now >= deadline);
     }
 
     /// Each call gets one evaluation further at least, however long its replay took.
     #[inline]
-    pub fn check_time(&self, now: Instant) -> Result<()> {
-        if self.has_evaluated && self.deadline.is_some_and(|deadline| now >= deadline) {
+    pub fn check_time(&self) -> Result<()> {
+        if self.is_late {
             return Err(Error::Interrupted(Box::new(OutOfTime)));
         }
         Ok(())
@@ -134,7 +144,8 @@ impl Ledger {
         let outputs = rows.chunks_exact(rows.len() / count).flat_map(|row| &row[..width]);
         let is_first = witness.points.is_empty();
         if (is_first || count <= LARGEST_WITNESS) && outputs.clone().any(|y| y.is_finite()) {
-            self.has_new_witness |= is_first;
+            // The very first point is often the origin, where many models agree.
+            self.manifests_owed = if is_first { 2 } else { self.manifests_owed };
             witness.dim = dim;
             points.clone_into(&mut witness.points);
             witness.outputs.clear();
@@ -146,7 +157,7 @@ impl Ledger {
     #[inline]
     pub fn recorded(&mut self, work: Duration) -> Result<()> {
         (self.has_evaluated, self.is_dirty) = (true, true);
-        self.unwritten_work += work;
+        self.unwritten_work = self.unwritten_work.saturating_add(work);
         if self.unwritten_work < MOST_UNWRITTEN_WORK
             && self.journal.pending() < MOST_UNWRITTEN_BYTES
         {
@@ -159,7 +170,7 @@ impl Ledger {
 
     fn write_journal(&mut self) -> Result<()> {
         // No evaluation may be stored without a way to tell whether its model has changed.
-        if self.has_new_witness {
+        if self.manifests_owed > 0 {
             self.write_manifest()?;
         }
         self.unwritten_work = Duration::ZERO;
@@ -170,7 +181,8 @@ impl Ledger {
         let known = self.witnesses.iter().filter(|(_, witness)| !witness.points.is_empty());
         self.manifest.witnesses.extend(known.cloned());
         self.manifest.write(&self.directory)?;
-        (self.has_new_witness, self.last_commit) = (false, Instant::now());
+        (self.manifests_owed, self.last_commit) =
+            (self.manifests_owed.saturating_sub(1), Instant::now());
         Ok(())
     }
 

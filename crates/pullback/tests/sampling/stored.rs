@@ -278,6 +278,23 @@ fn points_that_finish_out_of_order_are_kept_with_or_without_the_workers() {
 }
 
 #[test]
+fn workers_take_over_from_batches_that_failed_as_a_whole() {
+    let fragile = Batched(|points: &[f64], values: &mut [f64]| {
+        values.fill(1.0);
+        if points.len() > 1 { Err("too many".into()) } else { Ok(()) }
+    });
+    let (directory, model) = (tempdir().unwrap(), Rationed::new(fragile));
+    let (store, map) = (store_in(&directory), Gaussian::standard(1).unwrap());
+    let options = ImportanceOptions { on_error: OnError::Reject, ..Default::default() };
+    let run = |model| run_importance_sampling_stored(&store, model, &map, 900, &options, &Silent);
+    let workers = Backwards(&model);
+    model.limit.store(1200, Relaxed);
+    run(&model).unwrap_err();
+    model.limit.store(u64::MAX, Relaxed);
+    assert_eq!(run(&workers).unwrap().potentials(), [1.0; 900]);
+}
+
+#[test]
 fn a_replay_that_strays_is_refused_and_costs_the_store_nothing() {
     let (directory, model) = (tempdir().unwrap(), Rationed::new(|x: &[f64]| x[0].powi(4)));
     let (store, map) = (store_in(&directory), Gaussian::standard(1).unwrap());
