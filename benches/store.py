@@ -43,6 +43,13 @@ def ten_microsecond_model(directory):
     return library.model
 
 
+def own_clock():
+    """Wall time, less what this thread has waited for a processor. Waits for the disk count."""
+    queued = Path("/proc/thread-self/schedstat")
+    waited = 1e-9 * int(queued.read_text().split()[1]) if queued.exists() else 0
+    return time.perf_counter() - waited
+
+
 def overhead(evaluations, repeats):
     def chains(count, store):
         problem, kernel = pb.InferenceProblem(model, PRIOR), pb.MHKernel(pb.MHProposal())
@@ -63,9 +70,9 @@ def overhead(evaluations, repeats):
         for name, method in methods.items():
             times = []
             for turn in range(2 * repeats):
-                cpu, wall = time.process_time(), time.perf_counter()
+                cpu, wall = time.process_time(), own_clock()
                 count = method(f"{directory}/{name}{turn}" if turn % 2 else None).evaluations
-                times.append((time.process_time() - cpu, time.perf_counter() - wall))
+                times.append((time.process_time() - cpu, own_clock() - wall))
             pairs = list(zip(times[::2], times[1::2], strict=True))
             cpu, wall = (statistics.median(b[at] / a[at] - 1 for a, b in pairs) for at in (0, 1))
             each = 1e6 * statistics.median(plain[0] for plain, _ in pairs) / count
@@ -91,7 +98,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=["overhead", "kills"])
     parser.add_argument("--evaluations", type=int, default=400_000)
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--kills", type=int, default=50)
     options = parser.parse_args()
     warnings.simplefilter("ignore", pb.PullbackWarning)
