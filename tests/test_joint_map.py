@@ -127,6 +127,16 @@ def test_a_bend_among_many_linear_directions_is_found():
     assert joint.posterior(forward, y, 4000, vectorized=True, **QUIET).acceptance_rate > 0.6
 
 
+def test_a_posterior_resumes_from_its_store(joint, tmp_path):
+    def posterior(**more):
+        return joint.posterior(curved, y, 4000, vectorized=True, **more, **QUIET)
+
+    y = curved(PRIOR.random(1, seed=2))[0]
+    with pytest.raises(TimeoutError):
+        posterior(store=pb.Store(tmp_path, max_seconds=1e-9))
+    assert np.array_equal(posterior(store=tmp_path).xs, posterior().xs)
+
+
 def test_strange_data_and_a_poor_map_are_warned_of(joint):
     with pytest.warns(pb.PullbackWarning) as caught:
         result = joint.posterior(curved, [0, 9, 0], 1000, vectorized=True, **QUIET)

@@ -124,10 +124,11 @@ impl PyJointMap {
         signature = (
             forward, y, n, dt = 2.0, *, vectorized = false, chains = 1, on_error = OnError::Raise,
             seed = None, threads = None, workers = None,
-            executor = None, verbose = true
+            executor = None, store = None, verbose = true
         ),
         text_signature = "($self, forward, y, n, dt=2.0, *, vectorized=False, chains=1, \
-            on_error='raise', seed=None, threads=None, workers=None, executor=None, verbose=True)"
+            on_error='raise', seed=None, threads=None, workers=None, executor=None, store=None, \
+            verbose=True)"
     )]
     #[expect(clippy::too_many_arguments, reason = "they are Python's keyword arguments")]
     fn posterior<'py>(
@@ -143,14 +144,16 @@ impl PyJointMap {
         #[pyo3(from_py_with = arguments::threads)] threads: Option<usize>,
         workers: Option<&Bound<'py, PyAny>>,
         executor: Option<&Bound<'py, PyAny>>,
+        #[pyo3(from_py_with = crate::store::argument)] store: Option<pullback::Store>,
         #[pyo3(from_py_with = Bound::is_truthy)] verbose: bool,
     ) -> PyResult<Bound<'py, PyAny>> {
         let (py, y, n) = (y.py(), one_y(y)?, count("n", n)?);
         let options = PcnOptions { dt, seed, chains, on_error, ..Default::default() };
         let size = Some(self.0.data_dim());
         let forward = forward_model(forward, size, vectorized, [workers, executor], on_error)?;
+        let _termination = crate::store::Termination::watch(py, &store)?;
         let result = outcome::run(py, threads, verbose, MCMCResult::warnings, |monitor| {
-            self.0.posterior(&*forward, &y, n, &options, monitor)
+            self.0.posterior_stored(store.as_ref(), &*forward, &y, n, &options, monitor)
         })?;
         let map = self.0.condition(&y, Subset::First).map_err(to_python)?;
         PyMCMCResult::set_map(&result, Bound::new(py, PyMap { map })?.as_any())?;

@@ -109,10 +109,23 @@ impl JointMap {
         options: &PcnOptions,
         monitor: &dyn Monitor,
     ) -> Result<MCMCResult, Stopped> {
+        self.posterior_stored(None, forward, y, n, options, monitor)
+    }
+
+    /// Like [`posterior`](Self::posterior). With a store, the same call resumes from it.
+    pub fn posterior_stored(
+        &self,
+        store: Option<&crate::store::Store>,
+        forward: &dyn Quantity,
+        y: &[f64],
+        n: usize,
+        options: &PcnOptions,
+        monitor: &dyn Monitor,
+    ) -> Result<MCMCResult, Stopped> {
         let conditional = self.condition(y, Subset::First)?;
         let likelihood = GaussianLikelihood::new(forward, self.data.moved_to(y.to_vec()));
         let problem = InferenceProblem::new(&likelihood, &*self.prior).pullback(&*conditional)?;
-        run_pcn(None, &problem, &*conditional, n, options, monitor)
+        run_pcn(store, &problem, &*conditional, n, options, monitor)
     }
 
     pub(crate) fn from_record(mut record: Record, read: ReadMap) -> Result<Self> {
