@@ -21,6 +21,8 @@ const DEFAULT_INTERVAL: Duration = Duration::from_secs(2);
 /// By default the run goes on for this many times as long as a checkpoint took, up to a limit.
 const WORK_FOR_A_CHECKPOINT: u32 = 100;
 const LONGEST_INTERVAL: Duration = Duration::from_secs(60);
+/// For each evaluation so far, this long goes by between two provisional results.
+const WAIT_FOR_EACH_SHOWN: Duration = Duration::from_micros(200);
 /// A later call of more points does not replace a model's witness.
 const LARGEST_WITNESS: usize = 256;
 
@@ -209,6 +211,12 @@ impl Ledger {
     /// Whether it is time for [`save`](Self::save).
     pub fn is_due(&self) -> bool {
         self.last_save.elapsed() >= self.interval()
+    }
+
+    /// Whether it is time for a provisional result, which is written whole and grows with the run.
+    pub fn is_due_to_show(&self) -> bool {
+        let least = WAIT_FOR_EACH_SHOWN.mul_f64(self.journal.count as f64);
+        self.is_due() && (self.fixed_interval.is_some() || self.last_save.elapsed() >= least)
     }
 
     /// Makes `snapshot` the result so far. Its draws must have been written, starting at `began`.

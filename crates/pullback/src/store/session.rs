@@ -184,7 +184,9 @@ impl Session<'_> {
     pub fn show<T: Storable>(&self, result: impl FnOnce() -> Result<T>) -> Result<()> {
         let is_due = {
             let ledger = self.ledger();
-            ledger.has_caught_up() && ledger.is_due() && !ledger.manifest.snapshot.is_finished
+            ledger.has_caught_up()
+                && ledger.is_due_to_show()
+                && !ledger.manifest.snapshot.is_finished
         };
         if is_due { self.replace(result()?.contents()?, false) } else { Ok(()) }
     }
