@@ -49,8 +49,9 @@ def weigh(model=potential, n=200, **options):
 class Logged:
     """`potential`, with 80 kB of data, which notes each load and call in `log`."""
 
-    def __init__(self, log, seconds=0.0):
-        self.log, self.seconds, self.data = log, seconds, np.zeros(10_000)
+    def __init__(self, log, seconds=0.0, stalls_after=None):
+        self.log, self.seconds, self.stalls_after = log, seconds, stalls_after
+        self.data = np.zeros(10_000)
 
     def __setstate__(self, state):
         self.__dict__ = state
@@ -59,6 +60,9 @@ class Logged:
     def __call__(self, xs):
         self.note("call")
         time.sleep(self.seconds)
+        if self.stalls_after and len(self.processes("call")) > self.stalls_after:
+            self.note("stalled")
+            time.sleep(600)
         return potential(xs)
 
     def note(self, event):

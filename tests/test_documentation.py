@@ -49,7 +49,9 @@ def test_page_runs(page, tmp_path):
     run(script, tmp_path)
 
 
-@pytest.mark.parametrize(("page", "library"), [("mcmc.md", "numba"), ("coming-from.md", "torch")])
+@pytest.mark.parametrize(
+    ("page", "library"), [("mcmc.md", "numba"), ("coming-from.md", "torch"), ("models.md", "jax")]
+)
 def test_blocks_marked_py_run_where_their_library_is_installed(page, library, tmp_path):
     if not importlib.util.find_spec(library):
         pytest.skip(f"{library} is not installed")

@@ -1,6 +1,8 @@
 """`workers=` and `executor=` on this machine."""
 
+import itertools
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -283,6 +285,32 @@ def test_nothing_outlives_the_run(stop, tmp_path):
             run.send_signal(stop)
         assert run.wait(60) == (42 if stop == signal.SIGINT else -9)
     remote.wait_for(lambda: not any(map(remote.is_running, model.processes("stuck"))))
+
+
+def test_a_kill_within_a_slow_batch_loses_only_the_points_in_flight(tmp_path):
+    model, store = Logged(tmp_path / "log", seconds=0.02), tmp_path / "run"
+    program = (
+        "import remote, sys\n"
+        "remote.weigh(remote.Logged(sys.argv[1], 0.02, 30), 60, workers=2, store=sys.argv[2])"
+    )
+    command = [sys.executable, "-c", program, model.log, store]
+    expected, attempts = weigh(n=60).log_weights, itertools.count()
+
+    def resumes_with_the_rest():
+        # A copy of the store is what a kill at this moment would leave.
+        copy = shutil.copytree(store, tmp_path / f"copy{next(attempts)}")
+        later = Logged(copy.with_suffix(".log"))
+        result = weigh(later, 60, executor=Inline(), store=copy)
+        np.testing.assert_array_equal(result.log_weights, expected)
+        # One stored point is evaluated again, to check that the model is the same.
+        return len(later.processes("call")) == 60 - (len(model.processes("call")) - 2) + 1
+
+    with subprocess.Popen(command, env=remote.ENVIRONMENT) as run:
+        try:
+            remote.wait_for(lambda: len(model.processes("stalled")) == 2)
+            remote.wait_for(resumes_with_the_rest)
+        finally:
+            run.kill()
 
 
 SCRIPT = """

@@ -1,5 +1,6 @@
 """Exact Bayesian inference for expensive black-box models, by transport maps and MCMC."""
 
+from ._adapters import JAXModel, TorchModel
 from ._pullback import (
     DIRT,
     AMProposal,
@@ -119,6 +120,7 @@ __all__ = [
     "InferenceProblem",
     "InverseGamma",
     "InverseGammaProposal",
+    "JAXModel",
     "JointMap",
     "KarhunenLoeve",
     "KernelInfo",
@@ -159,6 +161,7 @@ __all__ = [
     "StoredRun",
     "StudentT",
     "Summary",
+    "TorchModel",
     "TransitionKernel",
     "TruncatedNormal",
     "UMBridgeModel",

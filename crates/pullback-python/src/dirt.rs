@@ -185,6 +185,20 @@ impl PyDirt {
         self.dirt.report().log_evidence
     }
 
+    /// A matplotlib figure of the build: draws of one or two `coordinates` after each layer, and
+    /// the layers' temperatures, distances, ranks and evaluations.
+    #[pyo3(signature = (coordinates = None))]
+    fn plot<'py>(
+        this: &Bound<'py, Self>,
+        coordinates: Option<&Bound<'py, PyAny>>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        crate::views::show(this.py(), ("layers", "plot"), (this, coordinates))
+    }
+
+    fn _first_layers(&self, count: usize) -> Option<PyMap> {
+        self.dirt.first_layers(count).map(|map| PyMap { map })
+    }
+
     fn __repr__(&self) -> String {
         let report = self.dirt.report();
         format!(

@@ -20,6 +20,7 @@ use crate::function::PyFunction;
 use crate::job;
 use crate::outcome::{Reduced, reduce, restore};
 use crate::summary::PySummary;
+use crate::views;
 
 /// The rows of a summary that a `repr` shows.
 const REPR_ROWS: usize = 20;
@@ -367,6 +368,26 @@ impl PySampleEstimator {
         #[pyo3(from_py_with = arguments::threads)] threads: Option<usize>,
     ) -> PyResult<PySummary> {
         job::run(py, threads, false, |_| Ok(PySummary(self.estimator.summary())))
+    }
+
+    /// A matplotlib figure: "corner", "marginal", "trace", "rank" or "autocorrelation".
+    ///
+    /// `coordinates` are given as for `block`. By default a corner plot shows the first 8, and the
+    /// others the first 40. Histograms and contours use the weights, if there are any.
+    #[pyo3(signature = (kind = "corner", coordinates = None))]
+    fn plot<'py>(
+        this: &Bound<'py, Self>,
+        kind: &str,
+        coordinates: Option<&Bound<'py, PyAny>>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        views::show(this.py(), ("draws", "plot"), (this, kind, coordinates))
+    }
+
+    /// The draws as ArviZ's data: an InferenceData, or from ArviZ 1 on an xarray DataTree.
+    ///
+    /// ArviZ has no place for weights, so weighted draws are resampled.
+    fn to_arviz<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
+        views::show(this.py(), ("export", "to_arviz"), (this,))
     }
 
     fn __repr__(&self, py: Python<'_>) -> String {

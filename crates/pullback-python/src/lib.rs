@@ -43,6 +43,7 @@ mod scipy;
 mod store;
 mod summary;
 mod umbridge;
+mod views;
 mod workers;
 
 #[pymodule]
@@ -87,6 +88,7 @@ fn _pullback(module: &Bound<'_, PyModule>) -> PyResult<()> {
     law::add_classes(module)?;
     mcmc::add_classes(module)?;
     store::add_classes(module)?;
+    views::add_classes(module)?;
     workers::add_classes(module)?;
     module.add_class::<prior::PyPrior>()?;
     module.add_class::<gaussian::PyGaussian>()?;

@@ -19,11 +19,10 @@ from .processes import Processes, WorkerDiedError
 from .settings import Workers
 from .task import Array, Failure, Host, Miss, Reply, Task
 
-# Quick points travel together, in tasks of about this many seconds.
-TASK_SECONDS = 0.01
-# But a batch makes at least this many tasks for each local process, or in all for an executor.
-TASKS_A_PROCESS = 4
-TASKS_AN_EXECUTOR = 128
+# Quick points travel together, in tasks of up to this many seconds. One costs Dask milliseconds.
+TASK_SECONDS = 0.25
+# A task takes at most this share of a worker's part of what is left, so that all finish together.
+TASK_SHARE = 1 / 3
 # After this many misses a task takes the model along. Some executors never reuse a process.
 MOST_MISSES = 4
 # A model of at most this many bytes goes with every task, which is cheaper than a miss.
@@ -47,7 +46,8 @@ class Session:
         # A point is rejected for a death only if that recurs. Executors have their own retries.
         usual = int(rejects and settings.executor is None)
         self.retries = usual if settings.retries is None else settings.retries
-        self.least_tasks = TASKS_A_PROCESS * int(settings.count or 0) or TASKS_AN_EXECUTOR
+        # An executor does not say how many workers it has, so those that answer are counted.
+        self.seen: set[str] = set()
         given: Any = settings.executor
         self._executor: Executor | None = (
             given if isinstance(given, Executor | None) else given.get_executor(pure=False)
@@ -104,10 +104,16 @@ class Job:
         self.seconds_a_call = TASK_SECONDS
 
     def evaluate(self, points: Array, extra: int) -> Generator[Outcome, None, None]:
-        calls = -(-len(points) // self.batch_size)
-        together = min(TASK_SECONDS / self.seconds_a_call, calls / self.session.least_tasks)
-        whole = _Span(0, len(points), self.batch_size)
-        return _Batch(self, points, extra).outcomes(whole.split(max(1, int(together))))
+        """Guided self-scheduling (Polychronopoulos and Kuck 1987): the tasks shrink."""
+        workers = int(self.session.settings.count or max(len(self.session.seen), 1))
+        spans, start = [], 0
+        while start < len(points):
+            left = (len(points) - start) / self.batch_size
+            calls = min(TASK_SECONDS / self.seconds_a_call, TASK_SHARE * left / workers)
+            stop = min(start + max(1, int(calls)) * self.batch_size, len(points))
+            spans.append(_Span(start, stop, self.batch_size))
+            start = stop
+        return _Batch(self, points, extra).outcomes(spans)
 
 
 class _LoadError(RuntimeError):
@@ -125,10 +131,11 @@ class _Span:
     deaths: int = 0
     worker: str | None = None
 
-    def split(self, calls: int = 1) -> list["_Span"]:
-        size = calls * self.batch_size
+    def split(self) -> list["_Span"]:
+        """A span for each call."""
+        size = self.batch_size
         starts = range(self.start, self.stop, size)
-        return [_Span(start, min(start + size, self.stop), self.batch_size) for start in starts]
+        return [_Span(start, min(start + size, self.stop), size) for start in starts]
 
     def around(self, start: int) -> tuple["_Span", "_Span", "_Span"]:
         """The points before the call that begins at `start`, those of that call, and the rest."""
@@ -195,6 +202,7 @@ class _Batch:
             yield from self.unpack(reply, span)
 
     def unpack(self, reply: Reply, span: _Span) -> Iterator[Outcome]:
+        self.session.seen.add(reply.worker)
         self.seconds += reply.seconds
         self.calls += len(reply.calls)
         start = span.start

@@ -20,7 +20,7 @@ from .._pullback import _Callee
 Array = NDArray[np.float64]
 
 # A task that has run this long hands back what it has, so that no slow point waits for another.
-LONGEST_TASK = 0.1
+LONGEST_TASK = 0.5
 # A worker that outlives its runs forgets the models that it has not used for longest.
 MOST_MODELS = 32
 MOST_BYTES = 1 << 30
@@ -82,6 +82,7 @@ class Reply:
 
     calls: list[Array | Failure]
     seconds: float
+    worker: str
 
 
 class Host:
@@ -118,7 +119,7 @@ def run(task: Task) -> Reply | Miss | Failure:
     except (Exception, SystemExit) as error:
         return Failure.of(error, is_models=False)
     if callee is None:
-        return Miss(f"{socket.gethostname()}:{os.getpid()}")
+        return Miss(_process())
     return evaluate(callee, task)
 
 
@@ -131,7 +132,11 @@ def evaluate(callee: _Callee, task: Task) -> Reply:
         calls.append(_call(callee, task.points[first : first + task.batch_size], task.extra))
         if isinstance(calls[-1], Failure) or time.perf_counter() - start > LONGEST_TASK:
             break
-    return Reply(calls, time.perf_counter() - start)
+    return Reply(calls, time.perf_counter() - start, f"{_process()}:{threading.get_ident()}")
+
+
+def _process() -> str:
+    return f"{socket.gethostname()}:{os.getpid()}"
 
 
 def _call(callee: _Callee, points: Array, extra: int) -> Array | Failure:

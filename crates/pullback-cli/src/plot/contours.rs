@@ -1,70 +1,13 @@
 //! Lines around the densest parts of a cloud of points in the unit square.
 
+use pullback::estimate::pictures::{JOINT_NODES as NODES, Joint};
+
 type Point = (f64, f64);
 
-/// The nodes along each side of the square.
-const NODES: usize = 81;
-
 /// For each of `masses`, the segments around the smallest region that holds this share of `points`.
-///
-/// The density is a kernel estimate whose kernel is shaped like the cloud, so that a thin ridge
-/// stays thin. Levels are quantiles of its values at the points (Hyndman 1996, "Computing and
-/// graphing highest density regions"), so smoothing does not widen the regions.
 pub fn contours<const N: usize>(points: &[Point], masses: [f64; N]) -> [Vec<[Point; 2]>; N] {
-    let grid = density(points);
-    let mut heights: Vec<f64> = points.iter().map(|&point| height(&grid, point)).collect();
-    heights.sort_by(|a, b| b.total_cmp(a));
-    masses.map(|mass| match heights.get((mass * heights.len() as f64) as usize) {
-        Some(&level) if level > 0.0 => march(&grid, level),
-        _ => Vec::new(),
-    })
-}
-
-/// The four nodes around a point inside the square, each with its bilinear weight.
-fn corners((x, y): Point) -> impl Iterator<Item = (usize, f64)> {
-    let is_inside = (0.0..1.0).contains(&x) && (0.0..1.0).contains(&y);
-    let [x, y] = [x, y].map(|share| if is_inside { share * (NODES - 1) as f64 } else { 0.0 });
-    let (at, u, v) = (y as usize * NODES + x as usize, x.fract(), y.fract());
-    let weights = [(1.0 - u) * (1.0 - v), u * (1.0 - v), (1.0 - u) * v, u * v];
-    [at, at + 1, at + NODES, at + NODES + 1].into_iter().zip(weights).filter(move |_| is_inside)
-}
-
-fn height(grid: &[f64], point: Point) -> f64 {
-    corners(point).map(|(at, weight)| weight * grid[at]).sum()
-}
-
-fn density(points: &[Point]) -> Vec<f64> {
-    let mut counts = vec![0.0; NODES * NODES];
-    points.iter().flat_map(|&point| corners(point)).for_each(|(at, weight)| counts[at] += weight);
-    let total: f64 = counts.iter().sum();
-    let nodes = || counts.iter().enumerate().filter(|(_, count)| **count > 0.0);
-    let mean = |f: &dyn Fn(f64, f64) -> f64| {
-        nodes().map(|(at, n)| n * f((at % NODES) as f64, (at / NODES) as f64)).sum::<f64>() / total
-    };
-    let (x0, y0) = (mean(&|x, _| x), mean(&|_, y| y));
-    // Scott's rule, and at least most of a cell.
-    let shrink = total.powf(-1.0 / 3.0);
-    let xx = 0.5 + shrink * mean(&|x, _| (x - x0).powi(2));
-    let yy = 0.5 + shrink * mean(&|_, y| (y - y0).powi(2));
-    let xy = shrink * mean(&|x, y| (x - x0) * (y - y0));
-    let reach = (3.0 * xx.max(yy).sqrt()).ceil() as isize;
-    let weight = |dx: f64, dy: f64| {
-        (-0.5 * (yy * dx * dx - 2.0 * xy * dx * dy + xx * dy * dy) / (xx * yy - xy * xy)).exp()
-    };
-    let offsets = (-reach..=reach).flat_map(|dy| (-reach..=reach).map(move |dx| (dx, dy)));
-    let kernel = offsets.map(|(dx, dy)| (dx, dy, weight(dx as f64, dy as f64)));
-    let kernel: Vec<_> = kernel.filter(|entry| entry.2 > 1e-3).collect();
-    let mut grid = vec![0.0; NODES * NODES];
-    for (at, count) in nodes() {
-        for &(dx, dy, weight) in &kernel {
-            let (x, y) =
-                ((at % NODES).wrapping_add_signed(dx), (at / NODES).wrapping_add_signed(dy));
-            if x < NODES && y < NODES {
-                grid[y * NODES + x] += count * weight;
-            }
-        }
-    }
-    grid
+    let Joint { heights, levels } = Joint::new(points, None, points.len() as f64, &masses);
+    std::array::from_fn(|at| if levels[at] > 0.0 { march(&heights, levels[at]) } else { vec![] })
 }
 
 /// Marching squares.

@@ -63,6 +63,14 @@ impl Dirt {
     pub fn report(&self) -> &BuildReport {
         &self.report
     }
+
+    /// The map as it stood after `count` of its layers. `None` if there are fewer, or if the later
+    /// ones act on rotated variables or on a subspace.
+    pub fn first_layers(&self, count: usize) -> Option<Arc<dyn Map>> {
+        let later = self.report.layers.len().checked_sub(count)?;
+        let layers = self.map.layers[..self.map.layers.len().checked_sub(later)?].to_vec();
+        Some(Arc::new(Composition::new(self.map.first_guess.clone(), layers)))
+    }
 }
 
 impl Map for Dirt {

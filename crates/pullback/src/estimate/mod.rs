@@ -22,6 +22,7 @@ mod estimator;
 mod lag_sums;
 mod moments;
 mod multivariate;
+pub mod pictures;
 mod quantiles;
 mod ranks;
 mod running;

@@ -93,7 +93,8 @@ impl Summary {
     pub fn to_html(&self) -> String {
         let escape =
             |text: &str| text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
-        let mut html = String::from("<table>");
+        // Without these classes, notebooks typeset whatever stands between two dollar signs.
+        let mut html = String::from(r#"<div class="tex2jax_ignore mathjax_ignore"><table>"#);
         for (row, cells) in self.table().iter().enumerate() {
             html += "<tr>";
             for (column, cell) in cells.iter().enumerate() {
@@ -103,7 +104,7 @@ impl Summary {
             html += "</tr>";
         }
         html += "</table>";
-        self.notes.iter().fold(html, |html, note| html + "<p>" + &escape(note) + "</p>")
+        self.notes.iter().fold(html, |html, note| html + "<p>" + &escape(note) + "</p>") + "</div>"
     }
 
     /// The headings and then each row, all with the same number of cells.

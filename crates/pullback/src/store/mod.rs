@@ -52,6 +52,7 @@ pub use session::Session;
 pub use settings::Settings;
 pub use stored_run::{Status, StoredRun, StoredTable, Verdict};
 pub(crate) use table::Table;
+pub use variables::{Variable, variables};
 
 /// Where a run is kept, and how. None of this changes its draws.
 #[derive(Debug, Clone, PartialEq)]

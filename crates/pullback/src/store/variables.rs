@@ -15,7 +15,9 @@ pub struct Variable {
     pub name: String,
     /// That name, changed as little as it takes to be a directory of its own on any system.
     pub key: String,
+    /// The coordinates that it holds.
     pub columns: Range<usize>,
+    /// Whether it has a dimension of its own.
     pub is_vector: bool,
 }
 
@@ -26,6 +28,7 @@ impl Variable {
     }
 }
 
+/// The arrays that hold coordinates with these names.
 pub fn variables(names: &[String]) -> Vec<Variable> {
     let mut taken: HashSet<String> = RESERVED.map(String::from).into();
     let (mut variables, mut start) = (Vec::new(), 0);
