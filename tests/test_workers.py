@@ -58,6 +58,15 @@ def sampled(model, **options):
     return run
 
 
+def graph():
+    nodes = {
+        "forward": (pb.Piece(remote.forward, 2, 3), "x"),
+        "shift": (pb.Piece.affine(np.eye(3), offset=[0, 0.1, 0]), "forward"),
+        "noise": (pb.Piece.density(pb.Gaussian([0.5, 0.0, 0.6], 0.25)), "shift"),
+    }
+    return pb.Graph({"x": 2}, nodes, "noise")
+
+
 RS = np.random.default_rng(1).normal(size=(20, 2))
 RUNS = {
     "sample": sampled(remote.log_likelihood),
@@ -74,6 +83,8 @@ RUNS = {
     ),
     "laplace": lambda **where: pb.LowRankLaplace(remote.paired, PRIOR, True, **where).mode,
     "nuts": chains(pb.NUTSKernel(), model=remote.paired, gradient=True, qoi=remote.forward),
+    "graph": chains(pb.MHKernel(pb.MALAProposal()), model=graph()),
+    "rare": lambda **where: pb.rare_event(lambda x: x[0], 3, PRIOR, **QUIET, **where).probability,
     "differences": chains(pb.MHKernel(pb.MALAProposal())),
     "tempering": chains(pb.ParallelTempering(pb.MHKernel(pb.MHProposal()), 3)),
 }

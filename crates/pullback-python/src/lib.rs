@@ -35,6 +35,7 @@ mod outcome;
 mod pcn;
 mod piece;
 mod piece_function;
+mod piece_recipe;
 mod prior;
 mod rare;
 mod sample;

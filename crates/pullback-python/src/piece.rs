@@ -4,13 +4,14 @@ use pullback::Error;
 use pullback::model::Quantity;
 use pullback::model::graph::{Call, Elementwise, Family, Graph, Piece};
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyRange, PyString};
+use pyo3::types::{PyDict, PyRange, PyString, PyTuple};
 
 use crate::arguments::{choice, count, each, optional};
 use crate::array::{self, Array, Input};
 use crate::error::{invalid, to_python, wrong_type};
 use crate::map::PyMap;
 use crate::piece_function::{PieceFunction, flat};
+use crate::piece_recipe::{Recipe, recipe, reduce};
 
 type Any<'py> = Bound<'py, PyAny>;
 
@@ -24,7 +25,7 @@ type Any<'py> = Bound<'py, PyAny>;
 /// The methods take x, all inputs end to end. With one scalar output, a piece serves as a log
 /// density or a log-likelihood.
 #[pyclass(name = "Piece", module = "pullback", subclass, frozen)]
-pub struct PyPiece(pub Piece);
+pub struct PyPiece(pub Piece, pub Option<Recipe>);
 
 #[pymethods]
 impl PyPiece {
@@ -44,6 +45,9 @@ impl PyPiece {
         apply_hessian: Option<&Any<'_>>,
         #[pyo3(from_py_with = Bound::is_truthy)] cache: bool,
     ) -> PyResult<Self> {
+        let recipe = recipe!(
+            None; function, inputs, outputs, gradient, jacobian, apply_jacobian, apply_hessian, cache
+        );
         let (ins, outs) = (sizes("inputs", inputs)?, sizes("outputs", outputs)?);
         let (i, o) = (&ins[..], &outs[..]);
         let f = PieceFunction::new("function", function, &[i], o)?;
@@ -64,19 +68,21 @@ impl PyPiece {
             let f = PieceFunction::new("apply_hessian", function, &[i, i, o], i)?;
             piece = piece.with_apply_hessian(move |x, v, s| f.call(&[x, v, s]));
         }
-        Ok(Self(if cache { piece.cached() } else { piece }))
+        Ok(Self(if cache { piece.cached() } else { piece }, Some(recipe)))
     }
 
     /// No input, and `value` as its output.
     #[staticmethod]
     fn constant(value: &Any<'_>) -> PyResult<Self> {
-        made(Piece::constant(&flat("value", value)?))
+        let recipe = recipe!(Some("constant"); value);
+        made(recipe, Piece::constant(&flat("value", value)?))
     }
 
     /// matrix @ x + offset.
     #[staticmethod]
     #[pyo3(signature = (matrix, offset = None))]
     fn affine(matrix: &Any<'_>, offset: Option<&Any<'_>>) -> PyResult<Self> {
+        let recipe = recipe!(Some("affine"); matrix, offset);
         let matrix = Input::new("matrix", matrix)?;
         let [rows @ (1..), (1..)] = *matrix.shape() else {
             return Err(matrix.wrong_shape("(m, n)"));
@@ -86,12 +92,13 @@ impl PyPiece {
         if offset.len() != rows {
             return Err(invalid("offset", format!("must hold {rows} numbers, one for each row")));
         }
-        made(Piece::affine(&entries, &offset))
+        made(recipe, Piece::affine(&entries, &offset))
     }
 
     /// "exp", "log", "sqrt", "square", "tanh" or "logistic" of each of `size` numbers.
     #[staticmethod]
     fn elementwise(function: &Any<'_>, size: &Any<'_>) -> PyResult<Self> {
+        let recipe = recipe!(Some("elementwise"); function, size);
         let functions = [
             ("exp", Elementwise::Exp),
             ("log", Elementwise::Log),
@@ -100,44 +107,53 @@ impl PyPiece {
             ("tanh", Elementwise::Tanh),
             ("logistic", Elementwise::Logistic),
         ];
-        made(Piece::elementwise(choice("function", function, &functions)?, count("size", size)?))
+        made(
+            recipe,
+            Piece::elementwise(choice("function", function, &functions)?, count("size", size)?),
+        )
     }
 
     /// One vector, cut into outputs of these sizes.
     #[staticmethod]
     fn split(sizes: &Any<'_>) -> PyResult<Self> {
-        made(Piece::split(&each("sizes", sizes, count)?))
+        let recipe = recipe!(Some("split"); sizes);
+        made(recipe, Piece::split(&each("sizes", sizes, count)?))
     }
 
     /// Inputs of these sizes, end to end as one vector.
     #[staticmethod]
     fn join(sizes: &Any<'_>) -> PyResult<Self> {
-        made(Piece::join(&each("sizes", sizes, count)?))
+        let recipe = recipe!(Some("join"); sizes);
+        made(recipe, Piece::join(&each("sizes", sizes, count)?))
     }
 
     /// The sum of `terms` vectors of one size.
     #[staticmethod]
     fn sum(size: &Any<'_>, terms: &Any<'_>) -> PyResult<Self> {
-        made(Piece::sum(count("size", size)?, count("terms", terms)?))
+        let recipe = recipe!(Some("sum"); size, terms);
+        made(recipe, Piece::sum(count("size", size)?, count("terms", terms)?))
     }
 
     /// The products a * b of two vectors of one size.
     #[staticmethod]
     fn product(size: &Any<'_>) -> PyResult<Self> {
-        made(Piece::product(count("size", size)?))
+        let recipe = recipe!(Some("product"); size);
+        made(recipe, Piece::product(count("size", size)?))
     }
 
     /// x[indices], for x of `size` numbers. An index may repeat.
     #[staticmethod]
     fn take(indices: &Any<'_>, size: &Any<'_>) -> PyResult<Self> {
-        made(Piece::take(&each("indices", indices, count)?, count("size", size)?))
+        let recipe = recipe!(Some("take"); indices, size);
+        made(recipe, Piece::take(&each("indices", indices, count)?, count("size", size)?))
     }
 
     /// The log density of x = location + scale * z, where z has the given law. The inputs are x,
     /// the location and one scale.
     #[staticmethod]
     fn scaled_density(law: &Any<'_>) -> PyResult<Self> {
-        made(Piece::scaled_density(PyMap::from_argument("law", law)?))
+        let recipe = recipe!(Some("scaled_density"); law);
+        made(recipe, Piece::scaled_density(PyMap::from_argument("law", law)?))
     }
 
     /// The log density of `size` independent draws from a family, of the inputs x and then each
@@ -152,6 +168,7 @@ impl PyPiece {
         size: &Any<'_>,
         parameter_sizes: &Any<'_>,
     ) -> PyResult<Self> {
+        let recipe = recipe!(Some("family_density"); family, size, parameter_sizes);
         let families = [
             ("normal", Family::Normal),
             ("log_normal", Family::LogNormal),
@@ -163,19 +180,24 @@ impl PyPiece {
             ("binomial", Family::Binomial),
         ];
         let (family, size) = (choice("family", family, &families)?, count("size", size)?);
-        made(Piece::family_density(family, size, &sizes("parameter_sizes", parameter_sizes)?))
+        made(
+            recipe,
+            Piece::family_density(family, size, &sizes("parameter_sizes", parameter_sizes)?),
+        )
     }
 
     /// The log density of a law, a Prior, a Gaussian or any other Map.
     #[staticmethod]
     fn density(law: &Any<'_>) -> PyResult<Self> {
-        made(Piece::density(PyMap::from_argument("law", law)?))
+        let recipe = recipe!(Some("density"); law);
+        made(recipe, Piece::density(PyMap::from_argument("law", law)?))
     }
 
     /// The log density of independent normals, of the inputs x, mean and one variance.
     #[staticmethod]
     fn normal_density(size: &Any<'_>) -> PyResult<Self> {
-        made(Piece::normal_density(count("size", size)?))
+        let recipe = recipe!(Some("normal_density"); size);
+        made(recipe, Piece::normal_density(count("size", size)?))
     }
 
     /// The length of x.
@@ -273,6 +295,10 @@ impl PyPiece {
         by_name(x.py(), at(x.py(), &flat("x", x)?, |x| self.0.check_derivatives(x))?)
     }
 
+    fn __reduce__<'py>(this: &Bound<'py, Self>) -> PyResult<(Any<'py>, Bound<'py, PyTuple>)> {
+        reduce(this, this.get().1.as_ref())
+    }
+
     fn __repr__(this: &Bound<'_, Self>) -> PyResult<String> {
         let (class, piece) = (this.get_type().name()?, &this.get().0);
         let (inputs, outputs) = (piece.input_sizes(), piece.output_sizes());
@@ -308,13 +334,15 @@ impl PyGraph {
         nodes: &Bound<'_, PyDict>,
         outputs: &Any<'_>,
     ) -> PyResult<PyClassInitializer<Self>> {
+        let (inputs, nodes) = (&inputs.copy()?, &nodes.copy()?);
+        let recipe = recipe!(None; inputs, nodes, outputs);
         let (mut graph, mut input_names) = (Graph::default(), Vec::new());
-        for (name, size) in inputs.copy()? {
+        for (name, size) in inputs {
             let name = text("each key of inputs", &name)?;
             graph = graph.input(&name, count(&format!("inputs[{name:?}]"), &size)?);
             input_names.push(name);
         }
-        for (name, entry) in nodes.copy()? {
+        for (name, entry) in nodes {
             let name = text("each key of nodes", &name)?;
             let title = format!("node {name:?}");
             let refused = || wrong_type(&title, "a tuple (piece, source, ...)", &entry);
@@ -334,7 +362,7 @@ impl PyGraph {
             true => vec![text("outputs", outputs)?],
             false => each("outputs", outputs, text)?,
         };
-        Ok(PyClassInitializer::from(made(graph.build(&outputs))?)
+        Ok(PyClassInitializer::from(made(recipe, graph.build(&outputs))?)
             .add_subclass(Self { input_names }))
     }
 
@@ -354,8 +382,8 @@ impl PyGraph {
     }
 }
 
-fn made(piece: pullback::Result<Piece>) -> PyResult<PyPiece> {
-    piece.map(PyPiece).map_err(to_python)
+fn made(recipe: Recipe, piece: pullback::Result<Piece>) -> PyResult<PyPiece> {
+    Ok(PyPiece(piece.map_err(to_python)?, Some(recipe)))
 }
 
 fn sizes(name: &str, value: &Any<'_>) -> PyResult<Vec<usize>> {

@@ -76,7 +76,8 @@ impl PyUMBridgeModel {
         let config = config.transpose()?;
         let call =
             call!(py; url, name, config, concurrency, timeout, retries, reconnect, allow_nan);
-        Ok(PyClassInitializer::from(PyPiece(model.piece())).add_subclass(Self { model, call }))
+        Ok(PyClassInitializer::from(PyPiece(model.piece(), None))
+            .add_subclass(Self { model, call }))
     }
 
     /// Whether the server offers each of `gradient`, `apply_jacobian` and `apply_hessian`.

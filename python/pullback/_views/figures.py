@@ -38,7 +38,7 @@ def panels(names: list[str], width: float, height: float) -> tuple[Any, list[Any
 
 def tidy(panel: Any) -> None:
     panel.spines[["top", "right"]].set_visible(False)
-    panel.tick_params(labelsize="small")
+    panel.tick_params(which="both", labelsize="small")
     for axis in (panel.xaxis, panel.yaxis):
         axis.get_offset_text().set_fontsize("x-small")
         if axis.get_scale() == "linear":
