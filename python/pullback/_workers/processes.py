@@ -51,6 +51,8 @@ class Processes(Executor):
         self._tasks = queue.SimpleQueue()
         self._closed, self._close = connection.Pipe(duplex=False)
         self._is_closed = False
+        # Started one for each core at a time, the first workers get to work sooner.
+        self._starting = threading.Semaphore(os.cpu_count() or 1)
         self._threads = [threading.Thread(target=self._feed, daemon=True) for _ in range(count)]
         try:
             for thread in self._threads:
@@ -79,8 +81,8 @@ class Processes(Executor):
         worker = None
         try:
             # A worker takes no task before it is ready. A failure to start recurs with a task.
-            with contextlib.suppress(Exception):
-                worker = _Worker(self._closed)
+            with self._starting, contextlib.suppress(Exception):
+                worker = None if self._is_closed else _Worker(self._closed)
             while (item := self._tasks.get()) and not self._is_closed:
                 future, work = item
                 if not future.set_running_or_notify_cancel():
