@@ -13,6 +13,7 @@ import platform
 import resource
 import sys
 import time
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
@@ -286,6 +287,8 @@ def main() -> None:
     parser.add_argument("--what", nargs="+", choices=everything, default=everything)
     parser.add_argument("--seconds", type=float, default=2.0, help="spent on repeats of a figure")
     options = parser.parse_args()
+    # These maps are timed, not used: at a low rank their chains mix poorly.
+    warnings.simplefilter("ignore", pb.PullbackWarning)
     cases = [(dim, rank) for dim in options.dims for rank in options.ranks]
     compared = [name for name in TARGETS if name in options.what]
     rows: dict[str, list[list[object]]] = defaultdict(list)

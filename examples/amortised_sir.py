@@ -1,6 +1,7 @@
 """One map answers 100 epidemics: the posterior of an SIR model's two rates, for any data."""
 
 import time
+import warnings
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +12,7 @@ Array = NDArray[np.float64]
 
 # The steps are short while the epidemic takes off. Every fourth of the last ends at an observation.
 STEPS = np.diff([0, *np.geomspace(0.004, 1.25, 36), *np.linspace(1.25, 5, 13)[1:]])
-DATA_SETS, DRAWS = 100, 1000
+DATA_SETS, DRAWS = 100, 2000
 
 
 def infected(xs: Array) -> Array:
@@ -35,12 +36,14 @@ def infected(xs: Array) -> Array:
 
 
 prior = pb.Prior({"beta": pb.Uniform(0, 2), "gamma": pb.Uniform(0, 2)})
-joint = pb.JointMap(infected, prior, sd=1.0, vectorized=True, seed=1, verbose=False)
+joint = pb.JointMap(infected, prior, sd=1.0, tolerance=0.1, vectorized=True, seed=1, verbose=False)
 print(joint)
 
 truths = prior.random(DATA_SETS, seed=2)
 ys = infected(truths) + np.random.default_rng(3).standard_normal((DATA_SETS, 4))
 
+# A chain that needs more draws says so. Here those are counted instead.
+warnings.simplefilter("ignore", pb.PullbackWarning)
 start = time.process_time()
 results = [
     joint.posterior(infected, y, DRAWS, vectorized=True, seed=seed, threads=1, verbose=False)
@@ -49,6 +52,7 @@ results = [
 milliseconds = 1000 * (time.process_time() - start) / DATA_SETS
 print(f"{DRAWS} exact draws for a data set: {milliseconds:.1f} ms")
 print(f"median acceptance: {np.median([result.acceptance_rate for result in results]):.2f}")
+print(f"converged: {sum(result.converged for result in results)} of {DATA_SETS}")
 
 # The truths came from the prior, so an interval of any level should hold that share of them.
 ranks = np.array([(result.xs < x).mean(axis=0) for result, x in zip(results, truths, strict=True)])

@@ -60,8 +60,9 @@ def test_blocks_marked_py_run_where_their_library_is_installed(page, library, tm
     run(tmp_path / "page.py", tmp_path)
 
 
-# test_sample.py runs lynx_hare.py, and checks what it prints.
-EXAMPLES = sorted(set(ROOT.glob("examples/*.py")) - {ROOT / "examples" / "lynx_hare.py"})
+# test_sample.py and test_joint_map.py run these, and check what they find.
+CHECKED = {ROOT / "examples" / name for name in ("lynx_hare.py", "amortised_sir.py")}
+EXAMPLES = sorted(set(ROOT.glob("examples/*.py")) - CHECKED)
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=os.path.basename)

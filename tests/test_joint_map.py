@@ -1,7 +1,9 @@
 """JointMap against closed forms and quadrature."""
 
 import pickle
+import runpy
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -38,6 +40,14 @@ def test_posteriors_with_two_modes_match_quadrature(joint):
             abs(result.mean() - masses @ grid / masses.sum()) < Z_LIMIT * result.standard_error()
         )
         assert abs(result.log_evidence - np.log(masses.sum())) < Z_LIMIT * result.log_evidence_error
+
+
+def test_the_sir_example_accepts_most_proposals_and_is_calibrated():
+    found = runpy.run_path(str(Path(__file__).parent.parent / "examples" / "amortised_sir.py"))
+    assert np.median([result.acceptance_rate for result in found["results"]]) > 0.7
+    # The truths' ranks are uniform, so they stray further than this with probability 5e-5.
+    ranks = np.sort(found["ranks"], axis=0)
+    assert abs(ranks - np.arange(0.005, 1, 0.01)[:, None]).max() < 0.23
 
 
 def test_it_is_a_map_whose_blocks_are_the_data_and_the_conditionals(joint):
@@ -168,6 +178,25 @@ def test_workers_give_the_same_map_and_the_same_draws(joint):
         result = joint.posterior(curved, [1, 0, 1], 4000, **shared)
     alone = joint.posterior(curved, [1, 0, 1], 4000, vectorized=True, **QUIET)
     assert np.array_equal(result.xs, alone.xs)
+
+
+def test_a_stored_build_resumes_without_repeating_its_runs(joint, tmp_path):
+    seen = []
+
+    def forward(xs, limit):
+        if sum(seen) > limit:
+            raise KeyboardInterrupt
+        seen.append(len(xs))
+        return curved(xs)
+
+    options = {"vectorized": True, "store": tmp_path / "run", **QUIET}
+    with pytest.raises(KeyboardInterrupt):
+        pb.JointMap(lambda xs: forward(xs, 1000), PRIOR, 0.2, **options)
+    resumed = pb.JointMap(lambda xs: forward(xs, np.inf), PRIOR, 0.2, **options)
+    # One run counts the data, and one checks the model against the store.
+    assert sum(seen) <= joint.evaluations + 2
+    for copy in (resumed, pb.load(tmp_path / "run").map):
+        assert np.array_equal(copy.random(20, 1), joint.random(20, 1))
 
 
 def test_data_that_say_nothing_give_the_prior():

@@ -343,6 +343,7 @@ class JointMap(Map):
         threads: SupportsIndex | None = None,
         workers: _Workers = None,
         executor: _Executor = None,
+        store: _Path | None = None,
         verbose: bool = True,
     ) -> Self: ...
     def posterior(

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use pullback::dirt::{Directions, Dirt, DirtOptions, Ratio};
+use pullback::dirt::{Dirt, DirtOptions, Ratio, Reduction};
 use pullback::{Map, OnError, Store};
 use pyo3::prelude::*;
 
@@ -72,14 +72,14 @@ impl PyDirt {
 }
 
 /// The argument `subspace`, for a map of `dim` variables.
-fn directions(value: &Bound<'_, PyAny>, dim: usize) -> PyResult<Option<Directions>> {
+fn directions(value: &Bound<'_, PyAny>, dim: usize) -> PyResult<Option<Reduction>> {
     if let Ok(is_wanted) = value.extract::<bool>() {
-        return Ok(is_wanted.then_some(Directions::Learnt));
+        return Ok(is_wanted.then_some(Reduction::Learnt));
     }
     let input = Input::new("subspace", value)?;
     match *input.shape() {
-        [] => Ok(Some(Directions::Leading(count("subspace", value)?))),
-        [size] | [_, size] if size == dim => Ok(Some(Directions::Given(input.to_vec()?))),
+        [] => Ok(Some(Reduction::Leading(count("subspace", value)?))),
+        [size] | [_, size] if size == dim => Ok(Some(Reduction::Given(input.to_vec()?))),
         _ => Err(input.wrong_shape(&format!("(k, {dim}), with a direction in each row"))),
     }
 }

@@ -6,7 +6,7 @@ use pullback::amortised::{Derivative, JointMap, JointOptions};
 use pullback::distribution::Gaussian;
 use pullback::model::Quantity;
 use pullback::model::graph::Piece;
-use pullback::{MCMCResult, Map, Model, OnError, PcnOptions, Subset};
+use pullback::{MCMCResult, Map, Model, OnError, PcnOptions, Store, Subset};
 use pyo3::prelude::*;
 
 use crate::arguments::{self, callable, count, optional, real};
@@ -19,6 +19,7 @@ use crate::map::PyMap;
 use crate::mcmc_result::PyMCMCResult;
 use crate::pcn::{chain_count, time_step};
 use crate::piece::PyPiece;
+use crate::store::{self, Termination};
 use crate::workers::Pool;
 use crate::{job, outcome};
 
@@ -39,7 +40,8 @@ use crate::{job, outcome};
 /// `on_error="reject"` takes a point where the model raises to have zero density. A `seed` gives
 /// the same map for any number of `threads`. The map keeps no reference to the model.
 ///
-/// `workers` and `executor` run `forward` in other processes, as for a `DIRT`.
+/// `workers` and `executor` run `forward` in other processes, and `store` keeps its runs so that the
+/// same call resumes, all as for a `DIRT`.
 #[pyclass(name = "JointMap", module = "pullback", extends = PyMap, frozen)]
 pub struct PyJointMap(pub Arc<JointMap>);
 
@@ -51,11 +53,12 @@ impl PyJointMap {
             forward, prior, sd = None, *, covariance = None, jacobian = None, gradient = None,
             vectorized = false, tolerance = None, max_evaluations = None,
             on_error = OnError::Raise, seed = None, threads = None, workers = None,
-            executor = None, verbose = true
+            executor = None, store = None, verbose = true
         ),
         text_signature = "(forward, prior, sd=None, *, covariance=None, jacobian=None, \
             gradient=None, vectorized=False, tolerance=None, max_evaluations=None, \
-            on_error='raise', seed=None, threads=None, workers=None, executor=None, verbose=True)"
+            on_error='raise', seed=None, threads=None, workers=None, executor=None, \
+            store=None, verbose=True)"
     )]
     #[expect(clippy::too_many_arguments, reason = "they are Python's keyword arguments")]
     fn new(
@@ -73,6 +76,7 @@ impl PyJointMap {
         #[pyo3(from_py_with = arguments::threads)] threads: Option<usize>,
         workers: Option<&Bound<'_, PyAny>>,
         executor: Option<&Bound<'_, PyAny>>,
+        #[pyo3(from_py_with = store::argument)] store: Option<Store>,
         #[pyo3(from_py_with = Bound::is_truthy)] verbose: bool,
     ) -> PyResult<PyClassInitializer<Self>> {
         let (py, prior) = (forward.py(), PyMap::from_argument("prior", prior)?);
@@ -111,8 +115,12 @@ impl PyJointMap {
             seed,
         };
         let forward = forward_model(forward, size, vectorized, [workers, executor], on_error)?;
-        let joint = job::run(py, threads, verbose, |monitor| {
-            JointMap::build(&*forward, prior, &noise, &options, monitor)
+        let _termination = Termination::watch(py, &store)?;
+        let joint = job::run(py, threads, verbose, |monitor| match &store {
+            Some(store) => {
+                JointMap::build_stored(store, &*forward, prior, &noise, &options, monitor)
+            }
+            None => JointMap::build(&*forward, prior, &noise, &options, monitor),
         })?;
         warn(py, &joint.report().warnings)?;
         Ok(PyMap::extended(joint, Self))

@@ -2,8 +2,8 @@
 //!
 //! Each module uses only those listed before it: [`run`], [`math`], [`tensor`], [`map`],
 //! [`distribution`], [`model`], [`approximate`], [`field`], [`estimate`], [`store`], [`mcmc`],
-//! [`dirt`], [`saved`], [`inference`], [`amortised`]. The one exception is that [`saved`] reads
-//! every kind of map.
+//! [`dirt`], [`saved`], [`inference`], [`amortised`]. Only [`saved`] looks ahead, to read every kind of
+//! map.
 
 pub mod amortised;
 pub mod approximate;

@@ -10,8 +10,10 @@ use super::simulations::Simulations;
 use super::{JointMap, JointOptions, JointReport};
 use crate::dirt::{Covers, Stop, Target, check_dim};
 use crate::map::{Affine, GaussianMixture, Map, Subspace};
-use crate::model::{Evaluator, GaussianLikelihood, Quantity, Returns};
+use crate::model::{Evaluator, GaussianLikelihood, Model, Quantity, Returns};
 use crate::run::{Error, Monitor, Progress, Purpose, Result, Stream, seed_or_fresh, stream};
+use crate::saved::SavedMap;
+use crate::store::{Contents, Settings, Storable, Store, StoredRun};
 
 /// The fewest runs in the first round, and the number for each informed direction.
 const FIRST_RUNS: usize = 512;
@@ -33,22 +35,81 @@ impl JointMap {
         options: &JointOptions,
         monitor: &dyn Monitor,
     ) -> Result<Self> {
+        let observation = Observation::new(forward, &*prior, noise, options)?;
+        observation.build(&observation.likelihood, prior, options, monitor)
+    }
+
+    /// Like [`build`](Self::build), under a store. The same call again goes on from wherever this one
+    /// stopped, and gives the map of an uninterrupted build. Derivatives are not stored.
+    pub fn build_stored(
+        store: &Store,
+        forward: &dyn Quantity,
+        prior: Arc<dyn Map>,
+        noise: &Affine,
+        options: &JointOptions,
+        monitor: &dyn Monitor,
+    ) -> Result<Self> {
+        let observation = Observation::new(forward, &*prior, noise, options)?;
+        let settings = Settings::new("JointMap").with_fields(options).with_map("prior", &*prior)?;
+        let session = store.open(settings.with_map("noise", noise)?, options.seed, monitor)?;
+        let model = session.model("forward", &observation.likelihood, options.on_error)?;
+        let options = JointOptions { seed: Some(session.seed()), ..options.clone() };
+        session.run(|| observation.build(&model, prior, &options, &session))
+    }
+}
+
+impl Storable for JointMap {
+    fn contents(&self) -> Result<Contents<'_>> {
+        let contents = Contents::new(self.report.evaluations, self.report.warnings.clone());
+        contents.with_verdict(None, self.report.hellinger <= FAR).with_map(self)
+    }
+
+    fn restore(run: &StoredRun) -> Result<Option<Self>> {
+        Ok(if let Some(SavedMap::Joint(joint)) = run.map()? { Some(joint) } else { None })
+    }
+}
+
+/// A forward model and its noise.
+struct Observation<'a> {
+    /// Its residuals are g.
+    likelihood: GaussianLikelihood<&'a dyn Quantity>,
+    noise: Affine,
+    /// Whether a run was spent on counting the data.
+    was_probed: bool,
+}
+
+impl<'a> Observation<'a> {
+    fn new(
+        forward: &'a dyn Quantity,
+        prior: &dyn Map,
+        noise: &Affine,
+        options: &JointOptions,
+    ) -> Result<Self> {
         check_dim(prior.dim())?;
         options.check()?;
         if noise.mean().iter().any(|&mean| mean != 0.0) {
             return Err(Error::invalid("noise", "must have mean zero"));
         }
-        let is_shared = noise.dim() == 1;
-        let noise =
-            if is_shared { for_each_datum(noise, forward, &*prior)? } else { noise.clone() };
-        let model = GaussianLikelihood::new(forward, noise.clone());
-        let evaluator = Evaluator::new(&model, Returns::LogDensity, options.on_error);
+        let was_probed = noise.dim() == 1;
+        let noise = if was_probed { for_each_datum(noise, forward, prior)? } else { noise.clone() };
+        Ok(Self { likelihood: GaussianLikelihood::new(forward, noise.clone()), noise, was_probed })
+    }
+
+    /// `model` answers as the likelihood does.
+    fn build(
+        &self,
+        model: &dyn Model,
+        prior: Arc<dyn Map>,
+        options: &JointOptions,
+        monitor: &dyn Monitor,
+    ) -> Result<JointMap> {
+        let evaluator = Evaluator::new(model, Returns::LogDensity, options.on_error);
         let mut target = Target::new(evaluator, Covers::Likelihood, prior, monitor);
         target.budget = options.max_evaluations;
-        if is_shared {
+        if self.was_probed {
             target.count_call();
         }
-        build(target, &noise, options)
+        build(target, &self.noise, options)
     }
 }
 

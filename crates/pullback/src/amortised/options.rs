@@ -1,5 +1,7 @@
 //! The settings of a joint map.
 
+use std::fmt;
+
 use crate::dirt::check_share;
 use crate::model::OnError;
 use crate::run::{Error, Result};
@@ -21,8 +23,18 @@ pub enum Derivative<'a> {
     Adjoint(&'a Adjoint<'a>),
 }
 
+impl fmt::Debug for Derivative<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Differences => "Differences",
+            Self::Jacobian(_) => "Jacobian",
+            Self::Adjoint(_) => "Adjoint",
+        })
+    }
+}
+
 /// The settings of [`JointMap::build`](super::JointMap::build).
-#[derive(Clone)]
+#[derive(Debug, Clone)]
 pub struct JointOptions<'a> {
     /// The forward model's derivative.
     pub derivative: Derivative<'a>,

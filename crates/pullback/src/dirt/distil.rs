@@ -192,8 +192,7 @@ fn bent_gaussian(
             refit(&mut single, &archive, Aim::Density, 4, monitor)?;
             let before = distance;
             (distance, lost) = judge(&archive, &single)?;
-            let has_better_way = distance > NEAR && dim <= MOST_TEMPERED;
-            if round > 0 && (distance > 0.9 * before || has_better_way) {
+            if round > 0 && (distance > 0.9 * before || distance > NEAR) {
                 break;
             }
         }

@@ -25,5 +25,5 @@ pub use options::{DirtOptions, Ratio};
 pub(crate) use options::{check_dim, check_share};
 pub(crate) use regression::{Blend, Learner, moments};
 pub use report::{BuildReport, LayerKind, LayerReport, Stop};
-pub use subspace::Directions;
+pub use subspace::Reduction;
 pub(crate) use target::{Cap, Covers, Extra, Target};

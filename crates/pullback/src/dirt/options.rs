@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Directions;
+use super::Reduction;
 use crate::model::OnError;
 use crate::run::{Error, Result};
 use crate::tensor::Basis;
@@ -56,7 +56,7 @@ pub struct DirtOptions {
     pub rotate: bool,
     /// The few directions to act on, so that the cost does not grow with the number of variables.
     /// Such a map has no marginals.
-    pub subspace: Option<Directions>,
+    pub subspace: Option<Reduction>,
     /// What to do when the model returns an error.
     pub on_error: OnError,
     /// The seed; without one, a fresh seed is drawn and recorded in the report.

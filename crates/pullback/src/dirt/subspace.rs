@@ -33,7 +33,7 @@ const TOLERANCE: f64 = 0.1;
 /// The directions that a map acts on, in the first guess's reference coordinates. In all others it
 /// stays the first guess.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Directions {
+pub enum Reduction {
     /// Learnt from the potential's gradient: as many as the tolerance needs, up to 64.
     Learnt,
     /// This many, learnt from the potential's gradient.
@@ -47,16 +47,16 @@ pub fn confine(target: &mut Target, options: &DirtOptions, stream: &mut Stream) 
     let dim = target.dim();
     let subspace = match &options.subspace {
         None => return Ok(()),
-        Some(Directions::Given(vectors)) => Subspace::spanned_by("subspace", vectors, dim)?,
+        Some(Reduction::Given(vectors)) => Subspace::spanned_by("subspace", vectors, dim)?,
         Some(_) if target.extra() != Extra::Gradient => {
             return Err(Error::invalid("subspace", "can be learnt only with a gradient"));
         }
-        Some(Directions::Leading(count)) if !(1..=dim).contains(count) => {
+        Some(Reduction::Leading(count)) if !(1..=dim).contains(count) => {
             let reason = format!("must have from 1 to {dim} directions, not {count}");
             return Err(Error::invalid("subspace", reason));
         }
-        Some(Directions::Leading(count)) => learn(target, *count, None, stream)?,
-        Some(Directions::Learnt) => {
+        Some(Reduction::Leading(count)) => learn(target, *count, None, stream)?,
+        Some(Reduction::Learnt) => {
             let loss = Subspace::allowed_loss(options.tolerance.unwrap_or(TOLERANCE));
             learn(target, MOST_DIRECTIONS.min(dim), Some(loss), stream)?
         }

@@ -157,10 +157,15 @@ impl Slices {
     fn join(&self, heads: &[f64], points: &[f64]) -> Vec<f64> {
         let ((size, dim), (head_start, start)) = (self.sizes(), self.starts());
         let mut rows = vec![0.0; points.len() / dim * (size + dim)];
-        let parts = heads.chunks_exact(size).cycle().zip(points.chunks_exact(dim));
-        for (row, (head, point)) in rows.chunks_exact_mut(size + dim).zip(parts) {
-            row[head_start..][..size].copy_from_slice(head);
-            row[start..][..dim].copy_from_slice(point);
+        // By columns, since rows are often too short to pay for a call to copy them.
+        let (width, heads_step) = (size + dim, if heads.len() == size { 0 } else { size });
+        for j in 0..size {
+            let column = rows.chunks_exact_mut(width).zip(0..);
+            column.for_each(|(row, at)| row[head_start + j] = heads[at * heads_step + j]);
+        }
+        for j in 0..dim {
+            let pairs = rows.chunks_exact_mut(width).zip(points.chunks_exact(dim));
+            pairs.for_each(|(row, point)| row[start + j] = point[j]);
         }
         rows
     }
@@ -175,8 +180,9 @@ impl Slices {
         let ((size, dim), (_, start)) = (self.sizes(), self.starts());
         let mut rows = self.join(heads, points);
         work(&mut rows)?;
-        for (point, row) in points.chunks_exact_mut(dim).zip(rows.chunks_exact(size + dim)) {
-            point.copy_from_slice(&row[start..][..dim]);
+        for j in 0..dim {
+            let pairs = points.chunks_exact_mut(dim).zip(rows.chunks_exact(size + dim));
+            pairs.for_each(|(point, row)| point[j] = row[start + j]);
         }
         Ok(())
     }
