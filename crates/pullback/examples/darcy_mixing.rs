@@ -3,7 +3,10 @@
 //! Its arguments, which may be left out from the end, are the steps of each pCN chain, the steps of
 //! burn-in, the number of runs and the dimensions. DILI takes a tenth of those steps.
 
+use std::sync::Arc;
+
 use pullback::estimate::{Draws, diagnose};
+use pullback::field::{LowRankLaplace, Truncation};
 use pullback::mcmc::{
     ChainOptions, CrankNicolsonProposal, DILIKernel, InfMALAProposal, Kernel, MHKernel,
     MultiChainMCMC, Start,
@@ -14,6 +17,8 @@ use pullback_problems::Darcy;
 const CHAINS: usize = 4;
 const DRAWS: usize = 10_000;
 const WATCHED: usize = 8;
+/// Other chains start at draws from the prior.
+const FROM_MODE: &str = "DILI from the mode";
 
 /// What one run gives.
 struct Mixing {
@@ -24,7 +29,7 @@ struct Mixing {
     step_sizes: Vec<f64>,
 }
 
-fn run(kernel: &Kernel, dim: usize, options: ChainOptions) -> Result<Mixing> {
+fn run(kernel: &Kernel, dim: usize, is_from_mode: bool, options: ChainOptions) -> Result<Mixing> {
     let darcy = Darcy::new(dim, (2 * dim).next_multiple_of(256))?;
     let prior = darcy.prior();
     // The potential less the first of these is minus the log-likelihood, up to a constant.
@@ -32,7 +37,14 @@ fn run(kernel: &Kernel, dim: usize, options: ChainOptions) -> Result<Mixing> {
     let problem = InferenceProblem::new(&darcy, &prior).with_qoi(&qoi);
     let mut sampler = MultiChainMCMC::new(&problem, kernel, CHAINS, options)?;
     sampler.keep_only_qoi()?;
-    let result = sampler.run(&Start::Drawn, &Silent)?;
+    let (mut start, mut spent) = (Start::Drawn, 0);
+    if is_from_mode {
+        let prior = Arc::new(prior.clone());
+        let fit = LowRankLaplace::fit(&darcy, prior, None, Truncation::default(), &Silent)?;
+        (start, spent) = (Start::At(vec![fit.mode().to_vec()]), fit.evaluations());
+    }
+    let result = sampler.run(&start, &Silent)?;
+    spent += result.evaluations();
 
     let mut series = result.xs().to_vec();
     series.iter_mut().step_by(1 + WATCHED).zip(result.potentials()).for_each(|(q, p)| *q -= p);
@@ -41,8 +53,7 @@ fn run(kernel: &Kernel, dim: usize, options: ChainOptions) -> Result<Mixing> {
     let draws = (CHAINS * options.num_samples) as f64;
     Ok(Mixing {
         time: columns[0].iact * options.thin as f64,
-        yields: [columns[0].iact, worst]
-            .map(|time| 1e3 * draws / time / result.evaluations() as f64),
+        yields: [columns[0].iact, worst].map(|time| 1e3 * draws / time / spent as f64),
         step_sizes: result.report().parts[0].step_sizes.clone(),
     })
 }
@@ -66,10 +77,11 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     if dims.iter().any(|&dim| dim < WATCHED) {
         return Err(format!("each dimension must be at least {WATCHED}").into());
     }
-    let samplers: [(&str, Kernel, usize); 4] = [
+    let samplers: [(&str, Kernel, usize); 5] = [
         ("pCN", MHKernel::new(CrankNicolsonProposal::tuned()).into(), 1),
         ("Infinite-dimensional MALA", MHKernel::new(InfMALAProposal::tuned()).into(), 1),
         ("DILI", DILIKernel::new().into(), 10),
+        (FROM_MODE, DILIKernel::new().into(), 10),
         ("DILI without momentum", DILIKernel::new().without_momentum().into(), 10),
     ];
     println!(
@@ -83,7 +95,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             ..ChainOptions::new(steps / saving / thin)
         };
         for &dim in dims {
-            let once = |seed| run(kernel, dim, ChainOptions { seed: Some(seed), ..options });
+            let once = |seed| {
+                run(kernel, dim, *name == FROM_MODE, ChainOptions { seed: Some(seed), ..options })
+            };
             let all: Result<Vec<Mixing>> =
                 with_threads(Some(1), || (1..=runs as u64).map(once).collect())?;
             let all = all?;
