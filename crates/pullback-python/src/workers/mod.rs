@@ -185,7 +185,7 @@ impl Quantity for Remote {
 
 struct RemoteModel {
     remote: Remote,
-    /// It says what the model offers, and is never evaluated.
+    /// It says what the model offers, and takes the Hessian actions, which come one at a time.
     local: Arc<dyn Model>,
 }
 
@@ -216,6 +216,14 @@ impl Model for RemoteModel {
         gradients: &mut [f64],
     ) -> pullback::Result<()> {
         self.fill(points, values, (Extra::Gradient, gradients))
+    }
+
+    fn has_hessian_action(&self) -> bool {
+        self.local.has_hessian_action()
+    }
+
+    fn hessian_action(&self, x: &[f64], v: &[f64], action: &mut [f64]) -> pullback::Result<()> {
+        self.local.hessian_action(x, v, action)
     }
 
     fn residual_count(&self) -> usize {
