@@ -98,7 +98,7 @@ def field_cases(dim: int) -> dict[str, Case]:
     }
 
 
-def build(prefix: Path, directory: Path) -> None:
+def build(prefix: Path, directory: Path, driver: str = "chain") -> None:
     """Compiles the target into a library that both samplers call, and MUQ's driver."""
     tools = prefix / "bin" / "x86_64-conda-linux-gnu-"
     library = directory / "libtarget.so"
@@ -114,9 +114,9 @@ def build(prefix: Path, directory: Path) -> None:
     subprocess.run([f"{tools}gcc", *flags], check=True)
     subprocess.run([f"{tools}gcc", "-shared", directory / "target.o", "-o", library], check=True)
     includes = ["include", "include/eigen3", "muq_external/include"]
-    command = [f"{tools}g++", "-std=c++17", "-O3", "-DNDEBUG", SOURCES / "chain.cpp", library]
+    command = [f"{tools}g++", "-std=c++17", "-O3", "-DNDEBUG", SOURCES / f"{driver}.cpp", library]
     command += [f"-isystem{prefix / include}" for include in includes]
-    command += [f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-o", directory / "chain"]
+    command += [f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-o", directory / driver]
     command += ["-lmuqSamplingAlgorithms", "-lmuqModeling", "-lmuqUtilities"]
     subprocess.run(command, check=True)
 

@@ -67,4 +67,6 @@ EXAMPLES = sorted(set(ROOT.glob("examples/*.py")) - CHECKED)
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=os.path.basename)
 def test_example_runs_and_prints(example):
+    if "import numba" in example.read_text("utf-8") and not importlib.util.find_spec("numba"):
+        pytest.skip("numba is not installed")
     assert run(example, ROOT).strip()

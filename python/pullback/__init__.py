@@ -11,6 +11,7 @@ from ._pullback import (
     CustomKernel,
     CustomMap,
     CustomProposal,
+    DAKernel,
     DILIKernel,
     Divergences,
     DRKernel,
@@ -23,6 +24,7 @@ from ._pullback import (
     Graph,
     HalfCauchy,
     HalfNormal,
+    HeavyTailedProposal,
     HMCKernel,
     ImportanceResult,
     IndependenceProposal,
@@ -51,6 +53,9 @@ from ._pullback import (
     MixtureProposal,
     MonteCarloResult,
     MultiChainMCMC,
+    MultilevelMCMC,
+    MultilevelMonteCarlo,
+    MultilevelResult,
     Normal,
     NUTSKernel,
     ParallelTempering,
@@ -70,6 +75,7 @@ from ._pullback import (
     StoredRun,
     StudentT,
     Summary,
+    Surrogate,
     TransitionKernel,
     TruncatedNormal,
     UMBridgeModel,
@@ -91,6 +97,10 @@ from ._pullback import (
 )
 from ._workers.settings import Workers
 
+# A hierarchy with several axes is given in the same way.
+MultiIndexMCMC = MultilevelMCMC
+MultiIndexMonteCarlo = MultilevelMonteCarlo
+
 __all__ = [
     "DIRT",
     "AMProposal",
@@ -101,6 +111,7 @@ __all__ = [
     "CustomKernel",
     "CustomMap",
     "CustomProposal",
+    "DAKernel",
     "DILIKernel",
     "DRKernel",
     "Divergences",
@@ -114,6 +125,7 @@ __all__ = [
     "HMCKernel",
     "HalfCauchy",
     "HalfNormal",
+    "HeavyTailedProposal",
     "ImportanceResult",
     "IndependenceProposal",
     "InfMALAProposal",
@@ -142,6 +154,11 @@ __all__ = [
     "MixtureProposal",
     "MonteCarloResult",
     "MultiChainMCMC",
+    "MultiIndexMCMC",
+    "MultiIndexMonteCarlo",
+    "MultilevelMCMC",
+    "MultilevelMonteCarlo",
+    "MultilevelResult",
     "NUTSKernel",
     "Normal",
     "ParallelTempering",
@@ -161,6 +178,7 @@ __all__ = [
     "StoredRun",
     "StudentT",
     "Summary",
+    "Surrogate",
     "TorchModel",
     "TransitionKernel",
     "TruncatedNormal",

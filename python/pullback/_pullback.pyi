@@ -2,7 +2,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal, Protocol, Self, SupportsIndex, TypeAlias, final, overload
+from typing import Any, Literal, Protocol, Self, SupportsIndex, TypeAlias, TypeVar, final, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -667,6 +667,10 @@ class IndependenceProposal(Proposal):
     def __new__(cls, law: Map) -> Self: ...
 
 @final
+class HeavyTailedProposal(Proposal):
+    def __new__(cls, map: Map, share: float | None = None) -> Self: ...
+
+@final
 class MixtureProposal(Proposal):
     def __new__(cls, proposals: Sequence[Proposal], weights: ArrayLike | None = None) -> Self: ...
 
@@ -700,6 +704,27 @@ class DRKernel(TransitionKernel):
         *,
         stages: SupportsIndex | None = None,
         shrink: float | None = None,
+    ) -> Self: ...
+
+@final
+class Surrogate:
+    def __new__(cls, xs: ArrayLike, values: ArrayLike) -> Self: ...
+    @property
+    def error(self) -> float: ...
+    def __call__(self, x: ArrayLike) -> Any: ...
+
+_Coarse: TypeAlias = Problem | Surrogate | _Model
+
+@final
+class DAKernel(TransitionKernel):
+    def __new__(
+        cls,
+        kernel: TransitionKernel,
+        coarse: _Coarse | Sequence[_Coarse] | None = None,
+        *,
+        subchain: SupportsIndex | Sequence[SupportsIndex] | None = None,
+        error_model: bool | None = None,
+        direct_every: SupportsIndex | None = None,
     ) -> Self: ...
 
 @final
@@ -1031,6 +1056,8 @@ class MCMCResult(SampleEstimator):
     @property
     def evaluations(self) -> int: ...
     @property
+    def coarse_evaluations(self) -> list[int]: ...
+    @property
     def seed(self) -> int: ...
     @property
     def log_evidence(self) -> float | None: ...
@@ -1150,11 +1177,11 @@ def run_monte_carlo(
     verbose: bool = True,
 ) -> MonteCarloResult: ...
 def sample(
-    log_likelihood: _Model,
+    log_likelihood: _Model | Sequence[_Model],
     prior: Map,
     *,
     ess: SupportsIndex = 1000,
-    gradient: _Model | bool | None = None,
+    gradient: _Model | Sequence[_Model | bool | None] | bool | None = None,
     vectorized: bool = False,
     max_evaluations: SupportsIndex | None = None,
     max_seconds: float | None = None,
@@ -1238,3 +1265,96 @@ def run_importance_sampling(
 ) -> ImportanceResult: ...
 
 # Sampling
+
+# Multilevel estimates
+
+_T = TypeVar("_T")
+_Levels: TypeAlias = Sequence[_T] | Sequence[Sequence[Any]] | Mapping[Any, _T]
+_Restrict: TypeAlias = Callable[[_Array, Any], ArrayLike]
+_Counts: TypeAlias = SupportsIndex | _Levels[SupportsIndex] | NDArray[np.integer[Any]]
+
+@final
+class MultilevelResult:
+    @property
+    def names(self) -> list[str]: ...
+    @property
+    def table(self) -> dict[str, NDArray[Any]]: ...
+    @property
+    def costs(self) -> _Array: ...
+    @property
+    def cost(self) -> float: ...
+    @property
+    def evaluations(self) -> list[int]: ...
+    @property
+    def ess(self) -> _Array: ...
+    @property
+    def converged(self) -> bool: ...
+    @property
+    def warnings(self) -> list[str]: ...
+    @property
+    def seed(self) -> int: ...
+    def mean(self) -> _Array: ...
+    def standard_error(self) -> _Array: ...
+    def variance(self) -> _Array: ...
+    def sd(self) -> _Array: ...
+    def covariance(self) -> _Array: ...
+    def central_moment(self, order: SupportsIndex) -> _Array: ...
+    def quantile(self, q: ArrayLike) -> _Array: ...
+    def expectation(self, function: _Function, *, vectorized: bool = False) -> Any: ...
+    def transformed(self, function: _Function, *, vectorized: bool = False) -> MultilevelResult: ...
+    def corrections(self, term: SupportsIndex) -> _Array: ...
+    def summary(self) -> Summary: ...
+
+@final
+class MultilevelMCMC:
+    def __new__(
+        cls,
+        levels: _Levels[Problem],
+        kernel: MHKernel | Map | _Levels[MHKernel | Map],
+        *,
+        costs: ArrayLike | _Levels[float] | None = None,
+        chains: SupportsIndex = 4,
+        burn_in: _Counts | None = None,
+        subchain: SupportsIndex | None = None,
+        restrict: _Restrict | None = None,
+        on_error: Literal["raise", "reject"] = "raise",
+        seed: SupportsIndex | None = None,
+        threads: SupportsIndex | None = None,
+        workers: _Workers = None,
+        executor: _Executor = None,
+        store: _Path | None = None,
+        verbose: bool = True,
+    ) -> Self: ...
+    def run(
+        self,
+        x0: ArrayLike | None = None,
+        *,
+        tolerance: ArrayLike | None = None,
+        num_samples: _Counts | None = None,
+        max_cost: float | None = None,
+    ) -> MultilevelResult: ...
+
+@final
+class MultilevelMonteCarlo:
+    def __new__(
+        cls,
+        levels: _Levels[_Function],
+        prior: Map | _Levels[Map],
+        *,
+        costs: ArrayLike | _Levels[float] | None = None,
+        restrict: _Restrict | None = None,
+        vectorized: bool = False,
+        seed: SupportsIndex | None = None,
+        threads: SupportsIndex | None = None,
+        workers: _Workers = None,
+        executor: _Executor = None,
+        store: _Path | None = None,
+        verbose: bool = True,
+    ) -> Self: ...
+    def run(
+        self,
+        *,
+        tolerance: ArrayLike | None = None,
+        num_samples: _Counts | None = None,
+        max_cost: float | None = None,
+    ) -> MultilevelResult: ...

@@ -23,7 +23,7 @@ use crate::summary::PySummary;
 use crate::views;
 
 /// The rows of a summary that a `repr` shows.
-const REPR_ROWS: usize = 20;
+pub const REPR_ROWS: usize = 20;
 
 /// Any result, or a user's own draws.
 pub type Estimator = Arc<dyn SampleEstimator + Send + Sync>;

@@ -31,6 +31,7 @@ mod mcmc;
 mod mcmc_result;
 mod model;
 mod monte_carlo;
+mod multilevel;
 mod outcome;
 mod pcn;
 mod piece;
@@ -88,6 +89,7 @@ fn _pullback(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(command::command, module)?)?;
     law::add_classes(module)?;
     mcmc::add_classes(module)?;
+    multilevel::add_classes(module)?;
     store::add_classes(module)?;
     views::add_classes(module)?;
     workers::add_classes(module)?;

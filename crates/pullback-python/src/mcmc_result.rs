@@ -130,6 +130,12 @@ impl PyMCMCResult {
         self.result.evaluations()
     }
 
+    /// The points given to each coarser model, if there were any, from the coarsest up.
+    #[getter]
+    fn coarse_evaluations(&self) -> Vec<u64> {
+        self.result.report().coarse_evaluations.clone()
+    }
+
     /// The seed that repeats the run.
     #[getter]
     fn seed(&self) -> u64 {

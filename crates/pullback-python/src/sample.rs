@@ -6,9 +6,11 @@ use std::time::Duration;
 use pullback::dirt::MixtureMap;
 use pullback::{DirtOptions, OnError, SampleOptions, SampleResult, Store};
 use pyo3::prelude::*;
+use pyo3::types::{PyBool, PyList, PyTuple};
 
-use crate::arguments::{self, count, flag, optional, real, seconds};
+use crate::arguments::{self, count, each, flag, optional, real, seconds};
 use crate::dirt::PyDirt;
+use crate::error::invalid;
 use crate::map::PyMap;
 use crate::mcmc_result::PyMCMCResult;
 use crate::model::PyModel;
@@ -26,6 +28,9 @@ use crate::{basis, job};
 /// `log_likelihood` takes one point of shape (d,), or an (n, d) batch if `vectorized`. It may
 /// return -inf for zero density. `gradient` is its gradient, or True if it returns the pair; none
 /// is needed. A `GaussianLikelihood` of a forward model serves too. `prior` is a Prior, a Gaussian or any other Map.
+///
+/// With a list of log-likelihoods, from the cheapest to the finest, it builds the map on the first,
+/// corrects it with a few evaluations of the others, and is exact for the last.
 ///
 /// `max_evaluations` (by default a million, or 100 `ess`) and `max_seconds` end the run early, as
 /// `stopped_by` then says; building gets half of each. `on_error="reject"` takes a point where the
@@ -64,8 +69,7 @@ pub fn sample<'py>(
     #[pyo3(from_py_with = store::argument)] store: Option<Store>,
     #[pyo3(from_py_with = Bound::is_truthy)] verbose: bool,
 ) -> PyResult<Bound<'py, PyAny>> {
-    let model =
-        PyModel::new("log_likelihood", log_likelihood, vectorized)?.with_gradient(gradient)?;
+    let models = levels(log_likelihood, gradient, vectorized)?;
     let map = PyMap::from_argument("prior", prior)?;
     let options = SampleOptions {
         ess,
@@ -75,13 +79,44 @@ pub fn sample<'py>(
         on_error,
         seed,
     };
-    let model = Pool::start(workers, executor, on_error)?.model(model)?;
+    let pool = Pool::start(workers, executor, on_error)?;
+    let models = models.into_iter().map(|model| pool.model(model)).collect::<PyResult<Vec<_>>>()?;
+    let models: Vec<_> = models.iter().map(|model| &**model).collect();
     let warnings = |result: &SampleResult| result.warnings();
     let _termination = Termination::watch(prior.py(), &store)?;
     outcome::run(prior.py(), threads, verbose, warnings, |monitor| match &store {
-        Some(store) => pullback::sample_stored(store, &*model, map, &options, monitor),
-        None => pullback::sample(&*model, map, &options, monitor),
+        Some(store) => pullback::sample_levels_stored(store, &models, map, &options, monitor),
+        None => pullback::sample_levels(&models, map, &options, monitor),
     })
+}
+
+/// One model, or a list of them with a list of gradients or one flag for all.
+fn levels<'py>(
+    functions: &Bound<'py, PyAny>,
+    gradient: Option<&Bound<'py, PyAny>>,
+    vectorized: bool,
+) -> PyResult<Vec<PyModel>> {
+    let model = |function: &Bound<'py, PyAny>, gradient: Option<&Bound<'py, PyAny>>| {
+        PyModel::new("log_likelihood", function, vectorized)?.with_gradient(gradient)
+    };
+    if !(functions.is_instance_of::<PyList>() || functions.is_instance_of::<PyTuple>()) {
+        return Ok(vec![model(functions, gradient)?]);
+    }
+    let all = |name, list| each(name, list, |_, entry| Ok(entry.clone()));
+    let functions = all("log_likelihood", functions)?;
+    let gradients = match gradient {
+        Some(list) if !list.is_instance_of::<PyBool>() => {
+            all("gradient", list)?.into_iter().map(Some).collect()
+        }
+        flag => vec![flag.cloned(); functions.len()],
+    };
+    if gradients.len() != functions.len() {
+        return Err(invalid("gradient", "must have an entry, or None, for each log_likelihood"));
+    }
+    let pairs = functions.iter().zip(&gradients);
+    pairs
+        .map(|(function, slope)| model(function, slope.as_ref().filter(|slope| !slope.is_none())))
+        .collect()
 }
 
 fn effective_size(value: &Bound<'_, PyAny>) -> PyResult<usize> {

@@ -2,8 +2,8 @@
 //!
 //! Each module uses only those listed before it: [`run`], [`math`], [`tensor`], [`map`],
 //! [`distribution`], [`model`], [`approximate`], [`field`], [`estimate`], [`store`], [`mcmc`],
-//! [`dirt`], [`saved`], [`inference`], [`amortised`]. Only [`saved`] looks ahead, to read every kind of
-//! map.
+//! [`dirt`], [`saved`], [`multilevel`], [`inference`], [`amortised`]. Only [`saved`] looks ahead, to
+//! read every kind of map.
 
 pub mod amortised;
 pub mod approximate;
@@ -16,6 +16,7 @@ pub mod map;
 pub mod math;
 pub mod mcmc;
 pub mod model;
+pub mod multilevel;
 pub mod run;
 pub mod saved;
 pub mod store;
@@ -29,7 +30,7 @@ pub use inference::{
     RareEventOptions, RareEventResult, SampleOptions, SampleResult, rare_event, rare_event_stored,
     run_cirt_pcn, run_importance_sampling, run_importance_sampling_stored,
     run_independence_sampler, run_irt_pcn, run_irt_pcn_stored, run_monte_carlo,
-    run_monte_carlo_stored, sample, sample_stored,
+    run_monte_carlo_stored, sample, sample_levels, sample_levels_stored, sample_stored,
 };
 pub use map::{Given, Map, Subset};
 pub use mcmc::{MCMCResult, Stopped};

@@ -2,9 +2,10 @@
 
 pub mod call;
 mod custom;
-mod kernel;
-mod problem;
-mod proposal;
+mod delayed_acceptance;
+pub mod kernel;
+pub mod problem;
+pub mod proposal;
 pub mod report;
 mod sampler;
 mod stored;
@@ -15,6 +16,8 @@ pub fn add_classes(module: &Bound<'_, PyModule>) -> PyResult<()> {
     problem::add_classes(module)?;
     proposal::add_classes(module)?;
     kernel::add_classes(module)?;
+    module.add_class::<delayed_acceptance::PyDAKernel>()?;
+    module.add_class::<delayed_acceptance::PySurrogate>()?;
     module.add_class::<custom::PyCustomProposal>()?;
     module.add_class::<custom::PyCustomKernel>()?;
     module.add_class::<sampler::PyMultiChainMCMC>()?;

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use pullback::mcmc::CoarseModel;
 use pullback::model::{Problem, Quantity};
 use pullback::{InferenceProblem, Map, Model, SamplingProblem};
 use pyo3::prelude::*;
 
 use super::call::{Call, NewArguments, call};
 use crate::arguments::{count, optional};
-use crate::error::to_python;
+use crate::error::{to_python, wrong_type};
 use crate::estimator::vectorized;
 use crate::function::PyFunction;
 use crate::map::PyMap;
@@ -69,6 +70,20 @@ impl PyProblem {
     /// The library's problem, which borrows from this one.
     pub fn problem(&self) -> pullback::Result<Problem<'_>> {
         self.problem_with(&*self.parts.model, self.parts.qoi.as_deref().map(|qoi| qoi as _))
+    }
+
+    /// The problem inside the argument `name`.
+    pub fn from_argument(name: &str, value: &Bound<'_, PyAny>) -> PyResult<Py<Self>> {
+        match value.cast::<Self>() {
+            Ok(problem) => Ok(problem.clone().unbind()),
+            Err(_) => Err(wrong_type(name, "a SamplingProblem or an InferenceProblem", value)),
+        }
+    }
+
+    /// Its model, to stand in for that of a finer problem.
+    pub fn as_coarse(&self) -> CoarseModel {
+        let Parts { model, dim, prior, .. } = &*self.parts;
+        CoarseModel { model: model.clone(), dim: Some(*dim), is_likelihood: Some(prior.is_some()) }
     }
 
     /// The same problem on the workers of `pool`.

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use pullback::distribution::Gaussian;
 use pullback::mcmc::{
-    AMProposal, CrankNicolsonProposal, IndependenceProposal, InfMALAProposal, InverseGammaProposal,
-    MALAProposal, MHProposal, MixtureProposal, Proposal,
+    AMProposal, CrankNicolsonProposal, HeavyTailedProposal, IndependenceProposal, InfMALAProposal,
+    InverseGammaProposal, MALAProposal, MHProposal, MixtureProposal, Proposal,
 };
 use pyo3::PyClass;
 use pyo3::exceptions::PyTypeError;
@@ -27,6 +27,7 @@ pub fn add_classes(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<PyCrankNicolsonProposal>()?;
     module.add_class::<PyInfMALAProposal>()?;
     module.add_class::<PyIndependenceProposal>()?;
+    module.add_class::<PyHeavyTailedProposal>()?;
     module.add_class::<PyMixtureProposal>()?;
     module.add_class::<PyInverseGammaProposal>()
 }
@@ -246,6 +247,37 @@ impl PyIndependenceProposal {
         let proposal = IndependenceProposal::new(PyMap::from_argument("law", law)?);
         PyProposal::extended(Self, Ok(proposal), call!(law.py(); law))
     }
+}
+
+/// Independent candidates from `map`, except for a `share` (0.1) from a Student t law about it.
+///
+/// It makes a map that was built on a coarse model safe for a finer one. Variables beyond those of
+/// the map are drawn from N(0, 1).
+#[pyclass(name = "HeavyTailedProposal", module = "pullback", extends = PyProposal, frozen)]
+struct PyHeavyTailedProposal;
+
+#[pymethods]
+impl PyHeavyTailedProposal {
+    #[new]
+    #[pyo3(signature = (map, share = None))]
+    fn new<'py>(
+        map: &Bound<'py, PyAny>,
+        share: Option<&Bound<'py, PyAny>>,
+    ) -> PyResult<PyClassInitializer<Self>> {
+        let proposal = heavy_tailed("map", map, optional("share", share, real)?)?;
+        PyProposal::extended(Self, Ok(proposal), call!(map.py(); map, share))
+    }
+}
+
+/// The proposal from the map that is the argument `name`.
+pub fn heavy_tailed(
+    name: &str,
+    map: &Bound<'_, PyAny>,
+    share: Option<f64>,
+) -> PyResult<HeavyTailedProposal> {
+    let (law, share) =
+        (PyMap::from_argument(name, map)?, share.unwrap_or(HeavyTailedProposal::SHARE));
+    crate::job::run(map.py(), None, false, |_| HeavyTailedProposal::new(law, share))
 }
 
 /// Each step uses one of `proposals`, chosen in proportion to `weights`, by default equally.

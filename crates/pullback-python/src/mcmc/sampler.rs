@@ -15,7 +15,7 @@ use super::kernel::PyKernel;
 use super::problem::PyProblem;
 use super::report::PySnapshot;
 use crate::arguments::{self, callable, count, optional};
-use crate::error::{invalid, stop_with, to_python, wrong_type};
+use crate::error::{invalid, stop_with, to_python};
 use crate::mcmc_result::PyMCMCResult;
 use crate::outcome::{self, Outcome};
 use crate::pcn::rows;
@@ -102,7 +102,7 @@ macro_rules! sampler_methods {
                 let limits = limits(num_samples, ess, max_evaluations, max_seconds)?;
                 let burn_in = optional("burn_in", burn_in, count)?;
                 let sampler = PyMultiChainMCMC {
-                    problem: problem_argument(problem)?,
+                    problem: PyProblem::from_argument("problem", problem)?,
                     kernel: PyKernel::from_argument("kernel", kernel)?,
                     chains: [$($chains,)? 1][0],
                     options: ChainOptions { burn_in, thin, seed, on_error, ..limits },
@@ -308,13 +308,6 @@ fn call_back(function: &Py<PyAny>, snapshot: &Snapshot) -> pullback::Result<Cont
         Ok(if stops { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
     })
     .map_err(stop_with)
-}
-
-fn problem_argument(value: &Bound<'_, PyAny>) -> PyResult<Py<PyProblem>> {
-    match value.cast::<PyProblem>() {
-        Ok(problem) => Ok(problem.clone().unbind()),
-        Err(_) => Err(wrong_type("problem", "a SamplingProblem or an InferenceProblem", value)),
-    }
 }
 
 fn callback_argument<'py>(

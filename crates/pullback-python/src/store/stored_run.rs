@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
+use pullback::multilevel::MultilevelResult;
 use pullback::store::{Storable, StoredTable, Verdict};
 use pullback::{ImportanceResult, MCMCResult, MonteCarloResult, RareEventResult, StoredRun};
 use pyo3::exceptions::{PyAttributeError, PyRuntimeError};
@@ -73,6 +74,7 @@ impl PyStoredRun {
             Self::restored::<ImportanceResult>,
             Self::restored::<MonteCarloResult>,
             Self::restored::<RareEventResult>,
+            Self::restored::<MultilevelResult>,
             Self::map,
         ];
         readers.iter().find_map(|read| read(self, py).transpose()).transpose()

@@ -5,11 +5,14 @@ mod laplace;
 mod newton;
 mod search;
 mod starts;
+mod surrogate;
 
 pub use laplace::Mode;
 pub(crate) use newton::{Landscape, Shape};
 pub(crate) use search::LARGEST_DIM;
 pub use search::{ModeSearch, find_modes};
+pub(crate) use surrogate::Polynomial;
+pub use surrogate::Surrogate;
 
 use crate::run::Result;
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use crate::approximate::Polynomial;
 use crate::map::{Composition, Direction, Layer, Map, Subspace, apply, through_layers};
 use crate::math::normal;
 pub use crate::model::Extra;
@@ -46,6 +47,8 @@ pub struct Target<'a> {
     pub deadline: Option<Instant>,
     /// The cap behind the last error, which is then a stop and not a failure.
     pub reached: Option<Cap>,
+    /// What to add to ℓ, if the model stands in for a finer one.
+    pub correction: Option<Polynomial>,
 }
 
 /// Points in the user's coordinates, with ℓ and −log q at each.
@@ -77,6 +80,7 @@ impl<'a> Target<'a> {
             budget,
             deadline,
             reached,
+            correction: None,
         }
     }
 
@@ -173,8 +177,19 @@ impl<'a> Target<'a> {
 
     /// ℓ(u) = log π(Q u) − log q(Q u), the log-likelihood if Q is the prior. It is finite or −∞.
     pub fn log_likelihoods(&mut self, us: &[f64]) -> Result<Vec<f64>> {
-        let us = self.lift(us, true);
-        Ok(self.evaluate_with(&us, Extra::Nothing)?.log_likelihoods)
+        let lifted = self.lift(us, true);
+        let mut values = self.evaluate_with(&lifted, Extra::Nothing)?.log_likelihoods;
+        self.correct(us, &mut values, 1.0).map(|()| values)
+    }
+
+    /// Adds `sign` times the correction, if there is one, to the finite `values` at `us`.
+    pub fn correct(&self, us: &[f64], values: &mut [f64], sign: f64) -> Result<()> {
+        let Some(correction) = &self.correction else { return Ok(()) };
+        for (u, value) in us.chunks_exact(self.dim()).zip(values).filter(|pair| pair.1.is_finite())
+        {
+            *value += sign * correction.value_and_overshoot(u)?.0;
+        }
+        Ok(())
     }
 
     /// Writes ℓ(u) + log ρ(u), the log density of u. It is no random function, even in a subspace.
@@ -184,7 +199,7 @@ impl<'a> Target<'a> {
         for ((value, likelihood), u) in values.iter_mut().zip(likelihoods).zip(points) {
             *value = likelihood + normal::log_density(u);
         }
-        Ok(())
+        self.correct(us, values, 1.0)
     }
 
     /// Evaluates points of the full space.

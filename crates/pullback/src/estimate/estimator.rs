@@ -216,7 +216,7 @@ fn alike<E: SampleEstimator + ?Sized>(estimator: &E, draws: Draws) -> Samples {
     Samples { draws, weights, dependence: estimator.dependence() }
 }
 
-fn checked_order(order: usize) -> Result<i32> {
+pub(crate) fn checked_order(order: usize) -> Result<i32> {
     if (1..=MAX_ORDER).contains(&order) {
         return Ok(order as i32);
     }

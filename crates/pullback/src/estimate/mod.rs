@@ -37,10 +37,12 @@ pub use diagnostics::{Diagnostics, EssMethod, RhatMethod, diagnose, ess, rhat};
 pub use divergence::Divergences;
 pub use draws::Draws;
 pub use estimator::SampleEstimator;
+pub(crate) use estimator::checked_order;
 pub use multivariate::mpsrf;
 pub use running::Running;
 pub use samples::{Dependence, Samples};
 pub use summary::{Summary, SummaryRow};
+pub(crate) use summary::{significant, write_table};
 pub(crate) use tabulation::Tabulation;
 pub use verdict::{
     MIN_ESS, average_doubts, cap_note, chain_doubts, rhat_limit, tail_doubt, weight_doubts,

@@ -162,7 +162,7 @@ fn exponent(value: f64) -> i32 {
     if value.is_normal() { value.abs().log10().floor() as i32 } else { 0 }
 }
 
-fn significant(value: f64, digits: i32) -> String {
+pub(crate) fn significant(value: f64, digits: i32) -> String {
     let exponent = exponent(value);
     if (-4..digits.max(6)).contains(&exponent) {
         format!("{value:.*}", (digits - 1 - exponent).max(0) as usize)
@@ -173,16 +173,21 @@ fn significant(value: f64, digits: i32) -> String {
 
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let table = self.table();
-        let widths: Vec<usize> = (0..table[0].len())
-            .map(|at| table.iter().fold(0, |width, row| row[at].chars().count().max(width)))
-            .collect();
-        for (index, row) in table.iter().enumerate() {
-            write!(f, "{}{:<2$}", if index == 0 { "" } else { "\n" }, row[0], widths[0])?;
-            for (cell, width) in row.iter().zip(&widths).skip(1) {
-                write!(f, "  {cell:>width$}")?;
-            }
-        }
+        write_table(f, &self.table())?;
         self.notes.iter().try_for_each(|note| write!(f, "\n{note}"))
     }
+}
+
+/// Writes rows of equal length in columns, the first set to the left and the others to the right.
+pub(crate) fn write_table(f: &mut fmt::Formatter<'_>, table: &[Vec<String>]) -> fmt::Result {
+    let widths: Vec<usize> = (0..table[0].len())
+        .map(|at| table.iter().fold(0, |width, row| row[at].chars().count().max(width)))
+        .collect();
+    for (index, row) in table.iter().enumerate() {
+        write!(f, "{}{:<2$}", if index == 0 { "" } else { "\n" }, row[0], widths[0])?;
+        for (cell, width) in row.iter().zip(&widths).skip(1) {
+            write!(f, "  {cell:>width$}")?;
+        }
+    }
+    Ok(())
 }

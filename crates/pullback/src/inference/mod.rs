@@ -16,5 +16,7 @@ pub(crate) use pcn::run_pcn;
 pub use pcn::{PcnOptions, run_cirt_pcn, run_irt_pcn, run_irt_pcn_stored};
 pub use points::Points;
 pub use rare::{RareEventOptions, RareEventResult, rare_event, rare_event_stored};
-pub use sample::{SampleOptions, SampleResult, sample, sample_stored};
+pub use sample::{
+    SampleOptions, SampleResult, sample, sample_levels, sample_levels_stored, sample_stored,
+};
 pub use stored::{run_importance_sampling_stored, run_monte_carlo_stored};

@@ -41,6 +41,31 @@ struct Definition {
 }
 
 impl Affine {
+    /// The Gaussian with about the mean and covariance of some points, of which there is at least
+    /// one. It is diagonal unless there are several for each coordinate, and is never singular.
+    pub(crate) fn of_points(points: &[&[f64]]) -> Result<Self> {
+        let (count, dim) = (points.len(), points[0].len());
+        let average = |term: &dyn Fn(&[f64]) -> f64| {
+            points.iter().map(|point| term(point)).sum::<f64>() / count as f64
+        };
+        let mean: Vec<f64> = (0..dim).map(|j| average(&|x| x[j])).collect();
+        let sd = |j: usize| average(&|x| (x[j] - mean[j]).powi(2)).sqrt();
+        let sds: Vec<f64> = (0..dim).map(sd).map(|sd| if sd > 0.0 { sd } else { 1.0 }).collect();
+        if count < 4 * dim {
+            return Self::diagonal(&mean, &sds);
+        }
+        let centred = Mat::from_fn(count, dim, |i, j| points[i][j] - mean[j]);
+        let scatter = centred.transpose() * &centred;
+        let entry = |i: usize, j: usize| match i == j {
+            true => (1.0 + 1e-9) * sds[i] * sds[i],
+            false => scatter[(i.max(j), i.min(j))] / count as f64,
+        };
+        Self::from_covariance(
+            &mean,
+            &Vec::from_iter((0..dim * dim).map(|at| entry(at / dim, at % dim))),
+        )
+    }
+
     /// The identity: N(0, I) in `dim` variables.
     pub fn standard(dim: usize) -> Result<Self> {
         if dim == 0 {

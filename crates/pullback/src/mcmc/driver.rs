@@ -71,16 +71,7 @@ impl<'a, K: TransitionKernel> MultiChainMCMC<'a, K> {
             let reason = format!("must be from 1 to {MAX_CHAINS}, not {chains}");
             return Err(Error::invalid("chains", reason));
         }
-        let problem = match problem.in_reference_coordinates() {
-            _ if !kernel.uses_reference() => *problem,
-            Some(pulled_back) => pulled_back,
-            None => {
-                return Err(Error::invalid(
-                    "problem",
-                    "has no prior for this kernel to move about: use an InferenceProblem, or pull the problem back through a map",
-                ));
-            }
-        };
+        let problem = posed_for(kernel, problem)?;
         kernel.check(&problem, problem.dim())?;
         Ok(Self {
             problem,
@@ -184,5 +175,20 @@ impl<'a, K: TransitionKernel> MultiChainMCMC<'a, K> {
     {
         Target::new(&self.problem, self.options.on_error, monitor)
             .with_gradients(self.kernel.uses_gradient())
+    }
+}
+
+/// `problem` in the coordinates that `kernel` moves in.
+pub(crate) fn posed_for<'a>(
+    kernel: &impl TransitionKernel,
+    problem: &Problem<'a>,
+) -> Result<Problem<'a>> {
+    match problem.in_reference_coordinates() {
+        _ if !kernel.uses_reference() => Ok(*problem),
+        Some(pulled_back) => Ok(pulled_back),
+        None => Err(Error::invalid(
+            "problem",
+            "has no prior for this kernel to move about: use an InferenceProblem, or pull the problem back through a map",
+        )),
     }
 }

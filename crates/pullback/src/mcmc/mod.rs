@@ -27,6 +27,7 @@ mod start;
 mod stored;
 mod tuning;
 
+pub(crate) use driver::posed_for;
 pub use driver::{MultiChainMCMC, SingleChainMCMC};
 pub use kernel::*;
 pub use options::{Callback, ChainOptions, Snapshot, StoppedBy};

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::model::Tally;
+
 /// What a kernel and its parts did after burn-in.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct KernelReport {
@@ -15,6 +17,19 @@ pub struct KernelReport {
     pub warnings: Vec<String>,
     /// Reasons why the run cannot be called converged.
     pub doubts: Vec<String>,
+    /// The points given to each cheaper model that stood in for the target's, from the coarsest.
+    #[serde(default)]
+    pub coarse_evaluations: Vec<u64>,
+}
+
+impl KernelReport {
+    /// Records what was asked of each coarser model, with a warning if it failed anywhere.
+    pub(super) fn count_coarse(&mut self, tallies: &[Tally]) {
+        for (level, tally) in tallies.iter().enumerate() {
+            self.coarse_evaluations.push(tally.evaluations);
+            self.warnings.extend(tally.warning().map(|text| format!("on level {level}, {text}")));
+        }
+    }
 }
 
 /// What one simple kernel, block or stage did after burn-in.

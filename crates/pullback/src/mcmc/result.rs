@@ -133,6 +133,11 @@ impl MCMCResult {
         }
     }
 
+    /// Records what was asked of coarser models.
+    pub(crate) fn count_coarse(&mut self, tallies: &[Tally]) {
+        self.report.count_coarse(tallies);
+    }
+
     pub(crate) fn tally(&self) -> &Tally {
         &self.tally
     }

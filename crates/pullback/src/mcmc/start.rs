@@ -25,7 +25,7 @@ pub enum Start {
 
 impl Start {
     /// The evaluated first states.
-    pub(super) fn states(&self, target: &mut Target, chains: usize, seed: u64) -> Result<States> {
+    pub(crate) fn states(&self, target: &mut Target, chains: usize, seed: u64) -> Result<States> {
         let dim = target.problem().dim();
         let mut states = States::new(dim);
         let room = states.reset(chains)?;

@@ -185,6 +185,11 @@ impl<'a> Evaluator<'a> {
         if self.on_error == OnError::Reject && !is_single { 2 } else { 1 }
     }
 
+    /// What it does when the model returns an error.
+    pub(super) fn on_error(&self) -> OnError {
+        self.on_error
+    }
+
     /// The model.
     pub fn model(&self) -> &'a dyn Model {
         self.model

@@ -17,5 +17,5 @@ pub use problem::{InferenceProblem, Problem, SamplingProblem};
 pub use pulled_back_values::{PulledBackValues, eval_cirt_pullback, eval_irt_pullback};
 pub use states::{Densities, Site, States};
 pub use target::Target;
-pub(crate) use target::next_batch_len;
+pub(crate) use target::{Notes, next_batch_len};
 pub use workers::{Extra, Finished, Workers};

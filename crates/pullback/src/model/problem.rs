@@ -103,6 +103,11 @@ impl<'a> Problem<'a> {
         self.map.or(self.prior).map(|map| Self { map: Some(map), has_implied_map, ..*self })
     }
 
+    /// The same prior and map about another log density or log-likelihood.
+    pub(super) fn with_log_density(&self, model: &'a dyn Model) -> Self {
+        Self { model, returns: Returns::LogDensity, ..*self }
+    }
+
     /// The prior, unless the map cancels it.
     pub(super) fn uncancelled_prior(&self) -> Option<&'a dyn Map> {
         // Vtables are compared too, since a map may begin with a field that is the prior.

@@ -163,6 +163,23 @@ impl States {
         }
     }
 
+    /// All positions, evaluated or not.
+    #[inline]
+    pub(crate) fn positions(&self) -> &[f64] {
+        &self.positions
+    }
+
+    /// The positions, to be moved in ways that keep their densities true.
+    #[inline]
+    pub(crate) fn positions_mut(&mut self) -> &mut [f64] {
+        &mut self.positions
+    }
+
+    /// The densities and gradients, for one who evaluates the positions by other means.
+    pub(crate) fn evaluation_mut(&mut self) -> (&[f64], &mut Vec<Densities>, &mut Vec<f64>) {
+        (&self.positions, &mut self.densities, &mut self.gradients)
+    }
+
     /// The log-likelihood at β = 1 of a state that was evaluated under tempering.
     pub(crate) fn untempered_log_likelihood(&self, index: usize) -> f64 {
         self.untempered[index * self.untempered_width()]

@@ -56,6 +56,13 @@ pub enum Progress {
         /// Model evaluations so far.
         evaluations: u64,
     },
+    /// A multilevel estimate has been worked out from the draws so far.
+    Estimate {
+        /// The draws of each term.
+        draws: Vec<usize>,
+        /// The largest standard error.
+        standard_error: f64,
+    },
     /// A sampler has passed another tenth of its work.
     Sampling {
         /// Steps or draws finished.
@@ -95,6 +102,9 @@ impl fmt::Display for Progress {
                     f,
                     "level {level:.4e}: probability about {probability:.0e}, {evaluations} evaluations"
                 )
+            }
+            Self::Estimate { draws, standard_error } => {
+                write!(f, "draws {draws:?}: standard error {standard_error:.2e}")
             }
             Self::Sampling { done, total, acceptance_rate } => {
                 write!(f, "sampling: {done} of {total}")?;

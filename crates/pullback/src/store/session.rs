@@ -135,12 +135,20 @@ impl Session<'_> {
     /// `numbers` the first time that `name` is asked for, and the same ones in every later call.
     /// Whatever the clock tells a run that decides its points must pass through here.
     pub fn remember(&self, name: &str, numbers: Vec<f64>) -> Result<Vec<f64>> {
-        let mut ledger = self.ledger();
-        if let Some(known) = ledger.manifest.measurements.get(name) {
-            return Ok(known.clone());
+        self.memory()(name, numbers)
+    }
+
+    /// [`remember`](Self::remember) as a function that any thread may call.
+    pub(crate) fn memory(&self) -> impl Fn(&str, Vec<f64>) -> Result<Vec<f64>> + Sync + '_ {
+        let ledger = &self.ledger;
+        move |name, numbers| {
+            let mut ledger = ledger.lock().unwrap_or_else(PoisonError::into_inner);
+            if let Some(known) = ledger.manifest.measurements.get(name) {
+                return Ok(known.clone());
+            }
+            ledger.manifest.measurements.insert(name.into(), numbers.clone());
+            ledger.commit().map(|()| numbers)
         }
-        ledger.manifest.measurements.insert(name.into(), numbers.clone());
-        ledger.commit().map(|()| numbers)
     }
 
     /// Declares that parts of the run go on side by side, so that the order of its batches may

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use pullback::distribution::{Gaussian, Law, Prior};
 use pullback::field::{Eigenpairs, Truncation};
 use pullback::mcmc::{
-    AMProposal, ChainOptions, CrankNicolsonProposal, CustomKernel, DILIKernel, DRKernel, Features,
-    GMHKernel, GibbsKernel, HMCKernel, IndependenceProposal, InfMALAProposal, InverseGammaProposal,
-    Kernel, MALAProposal, MHKernel, MHProposal, MixtureProposal, MultiChainMCMC, NUTSKernel,
-    ParallelTempering, Proposal, SMMALAKernel, Start, TransitionKernel,
+    AMProposal, ChainOptions, CoarseModel, CrankNicolsonProposal, CustomKernel, DAKernel,
+    DILIKernel, DRKernel, Features, GMHKernel, GibbsKernel, HMCKernel, HeavyTailedProposal,
+    IndependenceProposal, InfMALAProposal, InverseGammaProposal, Kernel, MALAProposal, MHKernel,
+    MHProposal, MixtureProposal, MultiChainMCMC, NUTSKernel, ParallelTempering, Proposal,
+    SMMALAKernel, Start, TransitionKernel,
 };
 use pullback::model::Problem;
 use pullback::run::{Stream, fill_normal};
@@ -176,6 +177,7 @@ impl Block {
             Arc::new(CrankNicolsonProposal::from_beta(0.7).unwrap().about(guess())),
             Arc::new(IndependenceProposal::new(guess())),
             Arc::new(Drifting { corrected: true }),
+            Arc::new(HeavyTailedProposal::new(guess(), 0.5).unwrap()),
         ]
     }
 
@@ -364,6 +366,31 @@ fn the_manifold_kernel_alone_and_nested() {
     let kernel = Kernel::from(kernel.with_step_size(0.7).unwrap());
     let swept = sweep(vec![(&[2, 0], kernel.clone()), (&[1], kernel.clone())]);
     check(STEPS, |_, _| vec![kernel.clone(), swept.clone()]);
+}
+
+/// The coarse levels are off centre, and the first sees only two of the coordinates.
+#[test]
+fn delayed_acceptance_on_three_levels() {
+    let bowl = |exact: &Exact, shift: f64| {
+        let centre = exact.rough.mean().to_vec();
+        move |x: &[f64]| {
+            -0.2 * x.iter().zip(&centre).map(|(x, m)| (x - m - shift).powi(2)).sum::<f64>()
+        }
+    };
+    check(8, |exact, problem| {
+        let coarse = [(2, 0.5), (3, -0.3)].map(|(dim, shift)| CoarseModel {
+            dim: Some(dim),
+            ..CoarseModel::new(bowl(exact, shift))
+        });
+        let mut kernels = Block::new(exact, problem, &[0, 1, 2]).simple_kernels();
+        kernels.retain(Kernel::is_reversible);
+        let settings = [([1, 1], None), ([2, 1], Some(3)), ([1, 2], None)].into_iter().cycle();
+        let delayed = |(kernel, (lengths, every)): (Kernel, ([usize; 2], _))| {
+            let kernel = DAKernel::new(kernel, coarse.to_vec()).unwrap();
+            kernel.with_subchains(&lengths).unwrap().with_direct_steps(every).unwrap().into()
+        };
+        [walk(0.6).into()].into_iter().chain(kernels).take(5).zip(settings).map(delayed).collect()
+    });
 }
 
 #[test]

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use proptest::prelude::*;
 use pullback::distribution::{Law, Prior};
 use pullback::mcmc::{
-    AMProposal, ChainOptions, CrankNicolsonProposal, DILIKernel, DRKernel, GMHKernel, GibbsKernel,
-    HMCKernel, Kernel, MALAProposal, MHKernel, MHProposal, MixtureProposal, MultiChainMCMC,
-    NUTSKernel, ParallelTempering, SMMALAKernel, Start,
+    AMProposal, ChainOptions, CoarseModel, CrankNicolsonProposal, DAKernel, DILIKernel, DRKernel,
+    GMHKernel, GibbsKernel, HMCKernel, Kernel, MALAProposal, MHKernel, MHProposal, MixtureProposal,
+    MultiChainMCMC, NUTSKernel, ParallelTempering, SMMALAKernel, Start,
 };
 use pullback::{InferenceProblem, Silent, with_threads};
 
@@ -26,7 +26,11 @@ pub fn kernels() -> Vec<Kernel> {
     let blocks = simple.iter().enumerate().map(|(at, kernel)| (vec![at % 2], kernel.clone()));
     let sweep = Kernel::from(GibbsKernel::new(blocks.collect()).unwrap());
     let tempered = ParallelTempering::new(sweep.clone(), 3).unwrap().into();
-    [simple, vec![sweep, SMMALAKernel::new().into(), DILIKernel::new().into(), tempered]].concat()
+    let coarse = CoarseModel::new(|x: &[f64]| -0.8 * (x[0] - x[1]).powi(2));
+    let delayed = DAKernel::new(simple[0].clone(), vec![coarse; 2]).unwrap().with_subchains(&[2]);
+    let imitating = DAKernel::with_surrogate(simple[2].clone()).unwrap().into();
+    let own = vec![sweep, SMMALAKernel::new().into(), delayed.unwrap().into()];
+    [simple, own, vec![imitating, DILIKernel::new().into(), tempered]].concat()
 }
 
 pub fn log_likelihood(x: &[f64]) -> f64 {
@@ -70,8 +74,8 @@ fn a_chain_learns_nothing_from_its_neighbours() {
     let prior = prior();
     let problem = InferenceProblem::new(&log_likelihood, &prior);
     let options = ChainOptions { burn_in: Some(100), ..seeded(20) };
-    // The chains of the last two share a subspace or a ladder.
-    for kernel in kernels().split_last_chunk::<2>().unwrap().0 {
+    // The chains of the last three share a surrogate, a subspace or a ladder.
+    for kernel in kernels().split_last_chunk::<3>().unwrap().0 {
         let [one, three] = [1, 3].map(|chains| {
             let sampler = MultiChainMCMC::new(&problem, kernel, chains, options).unwrap();
             sampler.run(&Start::Drawn, &Silent).unwrap()

@@ -7,6 +7,7 @@ mod fields;
 mod invariance;
 mod kernel_states;
 mod monte_carlo;
+mod multilevel;
 mod stored;
 mod through_a_map;
 mod workers;

@@ -10,13 +10,15 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 pub use options::SampleOptions;
-pub use stored::sample_stored;
+pub use stored::{sample_levels_stored, sample_stored};
 
+use self::sampler::Sampler;
 use crate::dirt::MixtureMap;
 use crate::map::Map;
 use crate::mcmc::{MCMCResult, Stopped};
 use crate::model::Model;
-use crate::run::Monitor;
+use crate::run::{Error, Monitor};
+use crate::store::Session;
 
 /// The draws of [`sample`], with the map that they came through. It derefs to its chains.
 #[derive(Debug, Clone)]
@@ -60,6 +62,39 @@ pub fn sample(
     options: &SampleOptions,
     monitor: &dyn Monitor,
 ) -> Result<SampleResult, Stopped<SampleResult>> {
+    sample_levels(&[log_likelihood], prior, options, monitor)
+}
+
+/// Like [`sample`], for the last of some log-likelihoods that go from the cheapest to the finest.
+///
+/// The map is built on the first. A few evaluations of each finer level fit a polynomial to its
+/// difference from the first, and the map is mended on their sum. The draws are exact for the last
+/// level, whose evaluations are those that the result counts and `options` limits. Modes are looked
+/// for on the first level only.
+pub fn sample_levels(
+    log_likelihoods: &[&dyn Model],
+    prior: Arc<dyn Map>,
+    options: &SampleOptions,
+    monitor: &dyn Monitor,
+) -> Result<SampleResult, Stopped<SampleResult>> {
     options.check(prior.dim())?;
-    sampler::Sampler::new(log_likelihood, prior, options, monitor)?.run(None)
+    run(log_likelihoods, prior, options, monitor, None)
+}
+
+fn run(
+    log_likelihoods: &[&dyn Model],
+    prior: Arc<dyn Map>,
+    options: &SampleOptions,
+    monitor: &dyn Monitor,
+    session: Option<&Session>,
+) -> Result<SampleResult, Stopped<SampleResult>> {
+    let cheap = SampleOptions { max_evaluations: None, ..*options };
+    let sampler = match log_likelihoods {
+        [] => Err(Error::invalid("log_likelihood", "must not be an empty list")),
+        [only] => Sampler::new(*only, prior, options, monitor),
+        [coarsest, middle @ .., fine] => {
+            Sampler::guided((*coarsest, middle, *fine), prior, (options, &cheap), monitor)
+        }
+    };
+    sampler?.run(session)
 }

@@ -1,5 +1,7 @@
 //! Builds a map, draws through it, and goes back to building if the draws show that this pays.
 
+mod guided;
+
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -11,7 +13,7 @@ use crate::dirt::{Blend, Cap, Covers, Learner, MixtureMap, Target, first_samples
 use crate::estimate::{MIN_ESS, rhat_limit, tail_doubt};
 use crate::map::Map;
 use crate::mcmc::{ChainOptions, MCMCResult, Provenance, Stopped, StoppedBy};
-use crate::model::{Evaluator, Model, Returns};
+use crate::model::{Evaluator, Model, Returns, Tally};
 use crate::run::{Error, Monitor, Progress, Purpose, Result, Stream, seed_or_fresh, stream};
 use crate::store::Session;
 
@@ -40,6 +42,11 @@ pub struct Sampler<'a> {
     attempt: Attempt,
     /// The longest attempt that was given up. It is better than nothing if the run is cut short.
     earlier: Option<Attempt>,
+    /// Whether the learner's archive is of a coarser model.
+    is_guided: bool,
+    /// What was asked of each coarser model.
+    coarse: Vec<Tally>,
+    warning: Option<&'static str>,
 }
 
 /// What the candidates so far call for.
@@ -70,6 +77,9 @@ impl<'a> Sampler<'a> {
             wanted: MIN_ESS.max(options.ess as f64),
             attempt: Attempt::new(MixtureMap::new(prior, None, &learner.fit, Blend::prior(dim))),
             earlier: None,
+            is_guided: false,
+            coarse: Vec::new(),
+            warning: None,
             learner,
             target,
             seed,
@@ -95,13 +105,19 @@ impl<'a> Sampler<'a> {
         }
     }
 
-    /// Builds maps and draws through them, until it stops or the map proves too poor.
-    fn draw_independently(&mut self, session: Option<&Session>) -> Result<Option<StoppedBy>> {
+    fn build_first(&mut self) -> Result<()> {
         self.build(|this| {
             let complement = stream(this.seed, Purpose::Construction, 1);
             this.learner.reduce(None, &mut this.target, &mut this.stream, complement)?;
             this.learner.find_modes(1.0, &mut this.target, &mut this.stream)
-        })?;
+        })
+    }
+
+    /// Builds maps and draws through them, until it stops or the map proves too poor.
+    fn draw_independently(&mut self, session: Option<&Session>) -> Result<Option<StoppedBy>> {
+        if !self.is_guided {
+            self.build_first()?;
+        }
         let mut restarts = 0;
         loop {
             let (fit, prior) = (&self.learner.fit, self.attempt.map.lifted.outer.clone());
@@ -111,8 +127,17 @@ impl<'a> Sampler<'a> {
             self.earlier = self.earlier.take().into_iter().chain([last]).max_by_key(Attempt::len);
             match self.draw(restarts < MOST_RESTARTS, session)? {
                 Next::Stop(stop) => return Ok(Some(stop)),
+                Next::LocalMoves if self.is_guided => {
+                    self.give_up_guide()?;
+                    self.build_first()?;
+                    continue;
+                }
                 Next::LocalMoves => return Ok(None),
                 Next::BetterMap => restarts += 1,
+            }
+            if self.is_guided {
+                let Learner { fit, doubt, .. } = self.forget_guide()?;
+                (self.learner.fit, self.learner.doubt) = (fit, doubt);
             }
             self.learner.insist(restarts.min(3));
             self.build(|this| {
@@ -302,6 +327,8 @@ impl<'a> Sampler<'a> {
                 .push(format!("{cause} stopped the run at {ess:.0} of {wanted} effective draws"));
         }
         chains.map_warnings.extend(self.learner.doubt.clone());
+        chains.count_coarse(&self.coarse);
+        self.warning.into_iter().for_each(|warning| chains.warn(warning));
         SampleResult { chains, map: self.attempt.map.clone() }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::sampler::{CHAINS, Sampler};
+use super::sampler::CHAINS;
 use super::{SampleOptions, SampleResult};
 use crate::dirt::{Blend, MixtureMap};
 use crate::estimate::Draws;
@@ -25,21 +25,39 @@ pub fn sample_stored(
     options: &SampleOptions,
     monitor: &dyn Monitor,
 ) -> Result<SampleResult, Stopped<SampleResult>> {
+    sample_levels_stored(store, &[log_likelihood], prior, options, monitor)
+}
+
+/// Like [`sample_levels`](super::sample_levels), under a store as for [`sample_stored`].
+pub fn sample_levels_stored(
+    store: &Store,
+    log_likelihoods: &[&dyn Model],
+    prior: Arc<dyn Map>,
+    options: &SampleOptions,
+    monitor: &dyn Monitor,
+) -> Result<SampleResult, Stopped<SampleResult>> {
+    let Some(log_likelihood) = log_likelihoods.first() else {
+        return super::sample_levels(log_likelihoods, prior, options, monitor);
+    };
     let dim = prior.dim();
     options.check(dim)?;
     let settings = Settings::new("sample")
         .with_fields(options)
+        .with("levels", log_likelihoods.len())
         .with("gradient", log_likelihood.has_gradient())
         .with("the number of data", log_likelihood.residual_count())
         .with_map("prior", &*prior)?;
     let store = store.within(options.max_time);
     let is_own_limit = options.max_time.is_some() && store.max_time == options.max_time;
     let session = store.open(settings, options.seed, monitor)?;
-    let model = session.model("log_likelihood", log_likelihood, options.on_error)?;
+    let models = log_likelihoods.iter().enumerate().map(|(at, model)| {
+        let level = if at + 1 < log_likelihoods.len() { format!("[{at}]") } else { String::new() };
+        session.model(&format!("log_likelihood{level}"), *model, options.on_error)
+    });
+    let models = models.collect::<Result<Vec<_>>>()?;
+    let models: Vec<&dyn Model> = models.iter().map(|model| model as _).collect();
     let options = SampleOptions { seed: Some(session.seed()), max_time: None, ..*options };
-    match session
-        .run(|| Sampler::new(&model, prior.clone(), &options, &session)?.run(Some(&session)))
-    {
+    match session.run(|| super::run(&models, prior.clone(), &options, &session, Some(&session))) {
         Err(Stopped { error, partial }) if is_own_limit && OutOfTime::caused(&error) => {
             let mut result = partial.map_or_else(
                 || {

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    CustomKernel, DILIKernel, DRKernel, GMHKernel, GibbsKernel, HMCKernel, MHKernel, NUTSKernel,
-    ParallelTempering, Plan, SMMALAKernel, Step, TransitionKernel,
+    CustomKernel, DAKernel, DILIKernel, DRKernel, GMHKernel, GibbsKernel, HMCKernel, MHKernel,
+    NUTSKernel, ParallelTempering, Plan, SMMALAKernel, Step, TransitionKernel,
 };
 use crate::estimate::WeightSummary;
 use crate::mcmc::KernelReport;
@@ -75,6 +75,10 @@ macro_rules! kernels {
                 match &self.0 { $(Variant::$variant(kernel) => kernel.uses_gradient(),)* }
             }
 
+            fn is_reversible(&self) -> bool {
+                match &self.0 { $(Variant::$variant(kernel) => kernel.is_reversible(),)* }
+            }
+
             fn needs_tuning(&self, dim: usize) -> bool {
                 match &self.0 { $(Variant::$variant(kernel) => kernel.needs_tuning(dim),)* }
             }
@@ -107,6 +111,13 @@ macro_rules! kernels {
     };
 }
 
+impl Kernel {
+    /// The kernel, if it is an [`MHKernel`].
+    pub fn as_metropolis(&self) -> Option<&MHKernel> {
+        if let Variant::Metropolis(kernel) = &self.0 { Some(kernel) } else { None }
+    }
+}
+
 kernels! {
     Metropolis: MHKernel,
     DelayedRejection: DRKernel,
@@ -118,4 +129,5 @@ kernels! {
     Custom: CustomKernel,
     LikelihoodInformed: DILIKernel,
     Manifold: SMMALAKernel,
+    DelayedAcceptance: DAKernel,
 }

@@ -282,6 +282,10 @@ impl TransitionKernel for DRKernel {
         self.proposers.iter().any(|stage| stage.features.uses_gradient)
     }
 
+    fn is_reversible(&self) -> bool {
+        !self.proposers.iter().any(|stage| stage.features.keeps_adapting)
+    }
+
     fn needs_tuning(&self, dim: usize) -> bool {
         self.proposers.iter().any(|stage| stage.proposal.needs_tuning(dim))
     }

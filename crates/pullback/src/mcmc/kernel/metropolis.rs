@@ -17,7 +17,7 @@ use crate::run::{Purpose, Result, Stream};
 /// so do those of many steps. See Hastings (1970), Biometrika 57.
 #[derive(Debug, Clone)]
 pub struct MHKernel {
-    proposer: Proposer,
+    pub(crate) proposer: Proposer,
     ignores_state: bool,
 }
 
@@ -149,6 +149,10 @@ impl TransitionKernel for MHKernel {
 
     fn uses_gradient(&self) -> bool {
         self.proposer.features.uses_gradient
+    }
+
+    fn is_reversible(&self) -> bool {
+        !self.proposer.features.keeps_adapting
     }
 
     fn needs_tuning(&self, dim: usize) -> bool {

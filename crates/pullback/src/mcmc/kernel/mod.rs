@@ -2,6 +2,7 @@
 
 mod any;
 mod custom;
+mod delayed_acceptance;
 mod delayed_rejection;
 mod dili;
 mod generalised;
@@ -15,6 +16,7 @@ mod tempering;
 
 pub use any::{Kernel, KernelState};
 pub use custom::{CustomKernel, CustomState, LogDensity};
+pub use delayed_acceptance::{CoarseModel, DAKernel, DAState};
 pub use delayed_rejection::{DRKernel, DRState};
 pub use dili::{DILIKernel, DILIState};
 pub use generalised::{GMHKernel, GMHState};
@@ -22,6 +24,7 @@ pub use gibbs::{GibbsKernel, GibbsState};
 pub use hamiltonian::{HMCKernel, Hamiltonian, HamiltonianState, NUTSKernel};
 pub use manifold::{SMMALAKernel, SMMALAState};
 pub use metropolis::{MHKernel, MHState};
+pub(crate) use proposer::{Attempts, Proposer, ProposerState, accepts, feedback};
 pub use tempering::{ParallelTempering, TemperingState};
 
 use rand::RngExt;
@@ -106,6 +109,12 @@ pub trait TransitionKernel {
 
     /// Whether it reads [`States::gradient`].
     fn uses_gradient(&self) -> bool {
+        false
+    }
+
+    /// Whether, after burn-in, each step is in detailed balance with the target. Delayed acceptance
+    /// needs that of its subchains.
+    fn is_reversible(&self) -> bool {
         false
     }
 

@@ -13,14 +13,14 @@ use crate::run::{Purpose, Result, Stream, zeros};
 
 /// A proposal, with its properties looked up once.
 #[derive(Debug, Clone)]
-pub(super) struct Proposer {
+pub(crate) struct Proposer {
     pub proposal: Arc<dyn Proposal>,
     pub uses_reference: bool,
     pub features: Features,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(super) struct ProposerState {
+pub(crate) struct ProposerState {
     streams: Vec<Stream>,
     /// `width` numbers for each of `slots` chains. Chain i uses those of i mod `slots`.
     tunings: Vec<f64>,
@@ -30,7 +30,7 @@ pub(super) struct ProposerState {
 
 /// The attempts to move since burn-in.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Attempts {
+pub(crate) struct Attempts {
     all: u64,
     accepted: u64,
 }
@@ -57,6 +57,11 @@ impl ProposerState {
     #[inline]
     pub fn tuning(&self, chain: usize) -> &[f64] {
         &self.tunings[self.range(chain)]
+    }
+
+    /// Takes over what the same proposal has learnt in as many other chains.
+    pub fn inherit(&mut self, other: &Self) {
+        self.tunings.clone_from(&other.tunings);
     }
 }
 
@@ -150,13 +155,13 @@ impl Proposer {
 
 /// The Metropolis decision. A log ratio of zero is accepted, and NaN is not.
 #[inline]
-pub(super) fn accepts(log_ratio: f64, stream: &mut Stream) -> bool {
+pub(crate) fn accepts(log_ratio: f64, stream: &mut Stream) -> bool {
     // −log U is exponential, and is drawn without a logarithm.
     log_ratio + stream.sample::<f64, _>(Exp1) >= 0.0
 }
 
 /// What a Metropolis decision says about its proposal.
-pub(super) fn feedback(log_ratio: f64) -> Feedback {
+pub(crate) fn feedback(log_ratio: f64) -> Feedback {
     Feedback::new(acceptance(log_ratio), log_ratio)
 }
 

@@ -214,6 +214,10 @@ impl Proposal for AMProposal {
         check_size("covariance", self.initial_shape.as_deref(), dim)
     }
 
+    fn has_gaussian_noise(&self) -> bool {
+        true
+    }
+
     fn features(&self) -> Features {
         Features {
             has_density: true,

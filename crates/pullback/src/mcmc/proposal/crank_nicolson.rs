@@ -135,6 +135,10 @@ impl Proposal for CrankNicolsonProposal {
         self.gaussian.is_none()
     }
 
+    fn has_gaussian_noise(&self) -> bool {
+        true
+    }
+
     fn features(&self) -> Features {
         Features { has_density: true, ..Features::default() }
     }

@@ -91,6 +91,10 @@ impl Proposal for InfMALAProposal {
         true
     }
 
+    fn has_gaussian_noise(&self) -> bool {
+        true
+    }
+
     fn features(&self) -> Features {
         Features { uses_gradient: true, has_density: true, ..Features::default() }
     }

@@ -100,6 +100,10 @@ impl Proposal for MALAProposal {
         check_size("covariance", self.shape.as_deref(), dim)
     }
 
+    fn has_gaussian_noise(&self) -> bool {
+        true
+    }
+
     fn features(&self) -> Features {
         Features { uses_gradient: true, has_density: true, ..Features::default() }
     }

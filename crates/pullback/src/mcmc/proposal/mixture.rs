@@ -101,6 +101,10 @@ impl Proposal for MixtureProposal {
         self.components.iter().any(|part| part.uses_reference())
     }
 
+    fn has_gaussian_noise(&self) -> bool {
+        self.components.iter().all(|part| part.has_gaussian_noise() || part.ignores_state())
+    }
+
     fn features(&self) -> Features {
         let parts = || self.components.iter().map(|part| part.features());
         Features {

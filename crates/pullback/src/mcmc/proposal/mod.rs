@@ -2,6 +2,7 @@
 
 mod adaptive;
 mod crank_nicolson;
+mod heavy_tailed;
 mod independence;
 mod inf_mala;
 mod inverse_gamma;
@@ -11,6 +12,7 @@ mod random_walk;
 
 pub use adaptive::AMProposal;
 pub use crank_nicolson::CrankNicolsonProposal;
+pub use heavy_tailed::HeavyTailedProposal;
 pub use independence::IndependenceProposal;
 pub use inf_mala::InfMALAProposal;
 pub use inverse_gamma::InverseGammaProposal;
@@ -111,6 +113,13 @@ pub trait Proposal: Debug + Send + Sync {
         false
     }
 
+    /// Whether a candidate is a function of the state plus Gaussian noise whose covariance does not
+    /// depend on the state, and it [has a density](Features::has_density). Two chains can then be
+    /// coupled so that they meet.
+    fn has_gaussian_noise(&self) -> bool {
+        false
+    }
+
     /// What else kernels need to know.
     fn features(&self) -> Features {
         Features::default()
@@ -165,7 +174,7 @@ pub(super) fn check_count(name: &str, count: usize, dim: usize) -> Result<()> {
     Err(Error::invalid(name, format!("is for {count} variables, but the kernel moves {dim}")))
 }
 
-pub(super) fn positive(name: &str, value: f64) -> Result<f64> {
+pub(crate) fn positive(name: &str, value: f64) -> Result<f64> {
     if value > 0.0 && value.is_finite() {
         return Ok(value);
     }

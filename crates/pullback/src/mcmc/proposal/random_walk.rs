@@ -63,6 +63,10 @@ impl Proposal for MHProposal {
         check_size("covariance", self.shape.as_deref(), dim)
     }
 
+    fn has_gaussian_noise(&self) -> bool {
+        true
+    }
+
     fn features(&self) -> Features {
         Features { has_density: true, is_random_walk: true, ..Features::default() }
     }

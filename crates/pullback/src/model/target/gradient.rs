@@ -29,7 +29,7 @@ impl Target<'_> {
     #[inline]
     pub(super) fn find_gradients(&mut self, states: &mut States) -> Result<()> {
         let is_plain = self.problem.map.is_none() && self.prior.is_none() && self.betas.is_empty();
-        if !self.problem.model.has_gradient() {
+        if !self.asks_gradient {
             self.difference(states)?;
         } else if !is_plain {
             self.apply_chain_rule(states)?;

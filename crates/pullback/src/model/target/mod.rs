@@ -3,10 +3,13 @@
 mod curvature;
 mod gradient;
 mod nesting;
+mod stand_in;
 
 use std::time::{Duration, Instant};
 
 use self::nesting::Focus;
+pub(crate) use self::stand_in::Notes;
+use self::stand_in::StandIn;
 use super::states::resize;
 use super::{Densities, Evaluator, OnError, Problem, States, Tally};
 use crate::map::{Direction, Map, apply};
@@ -42,6 +45,7 @@ pub struct Target<'a> {
     depth: usize,
     /// The chains' inverse temperatures; empty without tempering.
     betas: Vec<f64>,
+    stand_in: Option<Box<StandIn<'a>>>,
 }
 
 impl<'a> Target<'a> {
@@ -66,6 +70,7 @@ impl<'a> Target<'a> {
             focuses: Vec::new(),
             depth: 0,
             betas: Vec::new(),
+            stand_in: None,
         }
     }
 
@@ -226,6 +231,9 @@ impl<'a> Target<'a> {
     #[inline]
     fn call_model(&mut self, points: &[f64], count: usize) -> Result<()> {
         self.values.resize(count, 0.0);
+        if self.stand_in.is_some() {
+            return self.call_stand_in(points, count);
+        }
         let width = self.gradient_width();
         if width > 0 {
             resize(&mut self.model_gradients, count, width)?;

@@ -259,6 +259,10 @@ impl<const NO_U_TURN: bool> TransitionKernel for Hamiltonian<NO_U_TURN> {
         true
     }
 
+    fn is_reversible(&self) -> bool {
+        true
+    }
+
     fn needs_tuning(&self, _: usize) -> bool {
         self.step_size.0.is_none()
     }

@@ -1,0 +1,208 @@
+"""Measures the multilevel methods on examples/darcy_levels.py, and beside tinyDA and MUQ.
+
+All figures are for one thread, by processor time.
+"""
+
+import argparse
+import contextlib
+import io
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+import pullback as pb
+
+sys.path.insert(0, str(Path(__file__).parent.parent / "examples"))
+QUIET = {"threads": 1, "verbose": False}
+PCN = pb.MHKernel(pb.CrankNicolsonProposal())
+
+
+def timed(work):
+    began = time.process_time()
+    return work(), time.process_time() - began
+
+
+def solve_seconds(darcy):
+    """The least of several interleaved timings of one evaluation on each mesh."""
+
+    def seconds(problem, cells):
+        count = 4_000_000 // cells**3
+        kernel = pb.MHKernel(pb.CrankNicolsonProposal(0.1))
+        plain = pb.InferenceProblem(problem, darcy.prior)
+        chain = pb.SingleChainMCMC(plain, kernel, count, burn_in=0, seed=1, **QUIET)
+        return timed(chain.run)[1] / count
+
+    rounds = [list(map(seconds, darcy.log_likelihoods, darcy.MESHES)) for _ in range(5)]
+    return np.min(rounds, axis=0)
+
+
+def report(name, runs, single=None):
+    """Prints, for runs of (mean, error, seconds), the seconds that an error of 0.01 would take."""
+    means, errors, seconds = np.transpose(runs)
+    costs = seconds * (errors / 0.01) ** 2
+    gain = f"{single / costs.mean():.0f}×" if single else ""
+    found = f"{means.mean():.4f} ± {np.sqrt(np.sum(errors**2)) / len(runs):.4f}"
+    spread = f"{costs.min():.3g} to {costs.max():.3g}"
+    print(f"| {name} | {found} | {seconds.mean():.1f} | {costs.mean():.3g} | {spread} | {gain} |")
+    return costs.mean()
+
+
+def chain_run(darcy, kernel, steps, seed, problem=None, burn_in=1000):
+    problem = problem or darcy.levels[-1]
+    sampler = pb.MultiChainMCMC(problem, kernel, steps, burn_in=burn_in, seed=seed, **QUIET)
+    result, seconds = timed(sampler.run)
+    return result.qoi.mean()[0], result.qoi.standard_error()[0], seconds
+
+
+def multilevel_run(darcy, make_kernel, costs, tolerance, seed, **options):
+    def work():
+        kernel = make_kernel(seed)
+        sampler = pb.MultilevelMCMC(
+            darcy.levels, kernel, costs=costs, seed=seed, **options, **QUIET
+        )
+        return sampler.run(tolerance=tolerance)
+
+    result, seconds = timed(work)
+    if seed == 1:
+        print(result, file=sys.stderr)
+    return result.mean()[0], result.standard_error()[0], seconds
+
+
+def coarse_map(darcy, seed):
+    return pb.sample(darcy.log_likelihoods[:2], darcy.prior, seed=seed, **QUIET).map
+
+
+def gaussian_levels(darcy):
+    def forward(cells, modes, x):
+        return darcy.solve(x, modes, cells)[:-1]
+
+    forwards = [partial(forward, cells, darcy.modes(cells)) for cells in darcy.MESHES]
+    return forwards, [pb.GaussianLikelihood(one, darcy.DATA, darcy.NOISE) for one in forwards]
+
+
+HEADER = (
+    "\n| Method | Mean | Seconds a run | For an error of 0.01 | Range | Gain |\n" + "|---" * 6 + "|"
+)
+
+
+def on_darcy(arguments):
+    import darcy_levels as darcy
+
+    costs, seeds = solve_seconds(darcy), range(1, arguments.seeds + 1)
+    print(f"Microseconds an evaluation: {np.round(1e6 * costs, 1)}\n{HEADER}")
+    steps, burn_in = arguments.steps, 1000
+    mean, error, seconds = chain_run(darcy, PCN, steps, 1, burn_in=burn_in)
+    # A run to the same error would be far longer, so it is not charged for its burn-in.
+    single = report("pCN on the finest mesh", [(mean, error, seconds * steps / (steps + burn_in))])
+    methods = [
+        ("pCN", lambda _: PCN, arguments.tolerance),
+        ("a coarse map", partial(coarse_map, darcy), arguments.tolerance),
+    ]
+    for name, kernel, tolerance in methods:
+        runs = [multilevel_run(darcy, kernel, costs, tolerance, seed) for seed in seeds]
+        report(f"Multilevel, with {name}", runs, single)
+
+
+def of_sample(arguments):
+    import darcy_levels as darcy
+
+    print("\n| Meshes | Evaluations on each, at each seed |\n|---|---|")
+    for first in (len(darcy.MESHES) - 1, 0):
+        counts = []
+        for seed in range(1, arguments.seeds + 1):
+            result = pb.sample(darcy.log_likelihoods[first:], darcy.prior, seed=seed, **QUIET)
+            counts.append([*result.coarse_evaluations, result.evaluations])
+        print(f"| {darcy.MESHES[first:]} | {counts} |")
+
+
+def beside_tinyda(arguments):
+    import darcy_levels as darcy
+    import scipy.stats
+    import tinyDA
+
+    forwards, likelihoods = gaussian_levels(darcy)
+    dim, burn_in, steps, lengths = darcy.prior.dim, 200, 1500, [100]
+    used = [0, -1]
+    noise = darcy.NOISE**2 * np.eye(len(darcy.DATA))
+    prior = scipy.stats.multivariate_normal(np.zeros(dim), np.eye(dim))
+
+    def theirs(seed):
+        np.random.seed(seed)  # noqa: NPY002 (tinyDA draws from the global generator)
+        kinds = [tinyDA.AdaptiveGaussianLogLike, tinyDA.GaussianLogLike]
+        posteriors = [
+            tinyDA.Posterior(prior, kind(darcy.DATA, noise), forwards[at])
+            for kind, at in zip(kinds, used, strict=True)
+        ]
+        with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+            chains = tinyDA.sample(
+                posteriors,
+                tinyDA.CrankNicolson(adaptive=True),
+                burn_in + steps,
+                subchain_length=lengths[0],
+                adaptive_error_model="state-independent",
+                store_coarse_chain=False,
+                force_sequential=True,
+            )
+        return np.array([link.parameters for link in chains["chain_fine_0"][-steps:]])
+
+    def ours(seed):
+        kernel = pb.DAKernel(PCN, [likelihoods[at] for at in used[:-1]], subchain=lengths)
+        problem = pb.InferenceProblem(likelihoods[-1], darcy.prior)
+        chain = pb.SingleChainMCMC(problem, kernel, steps, burn_in=burn_in, seed=seed, **QUIET)
+        return chain.run().xs
+
+    print("\n| Library | Seconds | Mean ESS | ms an effective draw |\n|---|---|---|---|")
+    for seed in range(1, arguments.seeds + 1):
+        for name, run in [("tinyDA", theirs), ("pullback", ours)]:
+            xs, seconds = timed(partial(run, seed))
+            ess = pb.ess(xs[None], "mean").mean()
+            print(f"| {name} | {seconds:.1f} | {ess:.0f} | {1e3 * seconds / ess:.1f} |", flush=True)
+
+
+def beside_muq(arguments):
+    import peer_muq
+
+    print("\n| d | MUQ, ns a step | With its errors | pullback | Ratios |\n|---|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as temporary:
+        directory, steps = Path(temporary), 40_000
+        peer_muq.build(arguments.muq.resolve(), directory, "levels")
+        target = peer_muq.compiled_target(directory, uses_gradient=False)
+        for dim in (1, 2, 20):
+            levels, kernel = (
+                [pb.SamplingProblem(target, dim)] * 3,
+                pb.MHKernel(pb.MHProposal(2.38**2 / dim)),
+            )
+            sampler = pb.MultilevelMCMC(
+                levels, kernel, costs=1, chains=1, burn_in=0, subchain=0, **QUIET
+            )
+            rounds = []
+            for _ in range(5):
+                printed = subprocess.check_output([directory / "levels", str(dim), str(steps)])
+                own = timed(partial(sampler.run, np.ones(dim), num_samples=steps))[1]
+                rounds.append([*map(float, printed.split()[-2:]), own])
+            ran, whole, own = 1e9 * np.min(rounds, axis=0) / (3 * steps)
+            ratios = f"{ran / own:.0f}×, {whole / own:.0f}×"
+            print(f"| {dim} | {ran:.0f} | {whole:.0f} | {own:.0f} | {ratios} |")
+
+
+if __name__ == "__main__":
+    parts = {"darcy": on_darcy, "sample": of_sample, "tinyda": beside_tinyda, "muq": beside_muq}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=parts)
+    parser.add_argument("--muq", type=Path, help="the prefix of a conda environment with MUQ 0.4.2")
+    parser.add_argument("--seeds", type=int, default=2)
+    parser.add_argument("--steps", type=int, default=7000, help="of each single-level chain")
+    parser.add_argument("--tolerance", type=float, default=0.012)
+    arguments = parser.parse_args()
+    if arguments.only == "muq" and not arguments.muq:
+        parser.error("--only muq needs --muq")
+    warnings.simplefilter("once")
+    for name, part in parts.items():
+        if arguments.only in (None, name) and (name != "muq" or arguments.muq):
+            part(arguments)

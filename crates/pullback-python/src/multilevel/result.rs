@@ -1,0 +1,219 @@
+//! `pullback.MultilevelResult`.
+
+use numpy::{PyArray1, PyArrayMethods};
+use pullback::multilevel::{MultilevelResult, TermSummary};
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+
+use crate::arguments::count;
+use crate::array::{self, Array, Input};
+use crate::error::invalid;
+use crate::estimator::{REPR_ROWS, vectorized};
+use crate::function::PyFunction;
+use crate::job;
+use crate::outcome::{Outcome, Reduced, reduce, restore};
+use crate::summary::PySummary;
+
+/// Estimates of a quantity of interest on the finest level, with an entry for each of its k
+/// numbers. Print it for a summary, and a table of the terms.
+#[pyclass(name = "MultilevelResult", module = "pullback", frozen)]
+pub struct PyMultilevelResult(MultilevelResult);
+
+impl Outcome for MultilevelResult {
+    fn into_python(self, py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
+        Bound::new(py, PyMultilevelResult(self)).map(Bound::into_any)
+    }
+}
+
+impl PyMultilevelResult {
+    /// An array with these leading axes and then one for the entries, computed without the GIL.
+    fn compute<'py>(
+        &self,
+        py: Python<'py>,
+        axes: &[usize],
+        estimate: impl FnOnce(&MultilevelResult) -> pullback::Result<Vec<f64>> + Send,
+    ) -> PyResult<Array<'py>> {
+        let values = job::run(py, None, false, |_| estimate(&self.0))?;
+        array::moved(py, values, &[axes, &[self.0.names().len()]].concat())
+    }
+
+    /// The result for `function`, and the shape that it gives its values.
+    fn values_of(
+        &self,
+        function: &Bound<'_, PyAny>,
+        vectorized: bool,
+    ) -> PyResult<(Self, Vec<usize>)> {
+        let wrapped = PyFunction::new("function", function, vectorized)?;
+        let result = job::run(function.py(), None, false, |_| self.0.transformed(&wrapped))?;
+        Ok((Self(result), wrapped.shape().to_vec()))
+    }
+}
+
+#[pymethods]
+impl PyMultilevelResult {
+    /// The entries' names.
+    #[getter]
+    fn names(&self) -> Vec<String> {
+        self.0.names().to_vec()
+    }
+
+    /// Arrays with a row for each term. `index` has a column for each axis of the hierarchy. The
+    /// correction's `mean`, `variance`, `iact` and `standard_error` have one for each entry. Then
+    /// there are `draws`, `burn_in`, `subchain`, `cost` and `acceptance_rate`.
+    #[getter]
+    fn table<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        let (terms, table) = (self.0.table().terms, PyDict::new(py));
+        let indices = terms.iter().flat_map(|term| &term.index).map(|&at| at as i64);
+        let shape = [terms.len(), terms[0].index.len()];
+        table.set_item("index", PyArray1::from_iter(py, indices).reshape(shape)?)?;
+        let counts = |name, read: fn(&TermSummary) -> usize| {
+            table
+                .set_item(name, PyArray1::from_iter(py, terms.iter().map(|term| read(term) as i64)))
+        };
+        let numbers = |name, read: fn(&TermSummary) -> f64| {
+            table.set_item(name, PyArray1::from_iter(py, terms.iter().map(read)))
+        };
+        let rows = |name, read: fn(&TermSummary) -> &Vec<f64>| {
+            let values = terms.iter().flat_map(read).copied().collect();
+            table.set_item(name, array::moved(py, values, &[terms.len(), self.0.names().len()])?)
+        };
+        counts("draws", |term| term.draws)?;
+        counts("burn_in", |term| term.burn_in)?;
+        counts("subchain", |term| term.subchain)?;
+        numbers("cost", |term| term.cost)?;
+        numbers("acceptance_rate", |term| term.acceptance_rate)?;
+        rows("mean", |term| &term.mean)?;
+        rows("variance", |term| &term.variance)?;
+        rows("iact", |term| &term.iact)?;
+        rows("standard_error", |term| &term.standard_error)?;
+        Ok(table)
+    }
+
+    /// The cost of an evaluation on each level: as given, or else in seconds.
+    #[getter]
+    fn costs<'py>(&self, py: Python<'py>) -> PyResult<Array<'py>> {
+        array::copied(py, self.0.costs(), &[self.0.costs().len()])
+    }
+
+    /// The cost of all evaluations, burn-in included.
+    #[getter]
+    fn cost(&self) -> f64 {
+        self.0.cost()
+    }
+
+    /// The points given to each level's model.
+    #[getter]
+    fn evaluations(&self) -> Vec<u64> {
+        self.0.evaluations().to_vec()
+    }
+
+    /// The independent draws of the finest level that would give the same standard error.
+    #[getter]
+    fn ess<'py>(&self, py: Python<'py>) -> PyResult<Array<'py>> {
+        self.compute(py, &[], |result| Ok(result.ess()))
+    }
+
+    /// Whether the goal was met, and there is no reason to doubt the standard error.
+    #[getter]
+    fn converged(&self, py: Python<'_>) -> bool {
+        py.detach(|| self.0.converged())
+    }
+
+    /// Failed evaluations and the like, then each reason why the run has not converged.
+    #[getter]
+    fn warnings(&self, py: Python<'_>) -> Vec<String> {
+        py.detach(|| self.0.warnings())
+    }
+
+    /// The seed that, with `costs`, repeats the run.
+    #[getter]
+    fn seed(&self) -> u64 {
+        self.0.seed()
+    }
+
+    /// The sum of the terms' means, shape (k,).
+    fn mean<'py>(&self, py: Python<'py>) -> PyResult<Array<'py>> {
+        self.compute(py, &[], |result| Ok(result.mean()))
+    }
+
+    /// The Monte Carlo standard error of the mean, shape (k,); infinite if the draws cannot tell.
+    fn standard_error<'py>(&self, py: Python<'py>) -> PyResult<Array<'py>> {
+        self.compute(py, &[], |result| Ok(result.standard_error()))
+    }
+
+    /// The variance, shape (k,).
+    fn variance<'py>(&self, py: Python<'py>) -> PyResult<Array<'py>> {
+        self.compute(py, &[], |result| Ok(result.variance()))
+    }
+
+    /// The standard deviation, shape (k,).
+    fn sd<'py>(&self, py: Python<'py>) -> PyResult<Array<'py>> {
+        self.compute(py, &[], |result| Ok(result.sd()))
+    }
+
+    /// The covariance matrix, shape (k, k). Noise in the corrections can make it indefinite.
+    fn covariance<'py>(&self, py: Python<'py>) -> PyResult<Array<'py>> {
+        self.compute(py, &[self.0.names().len()], MultilevelResult::covariance)
+    }
+
+    /// The mean of (Q - mean)^order, shape (k,).
+    fn central_moment<'py>(&self, order: &Bound<'py, PyAny>) -> PyResult<Array<'py>> {
+        let (py, order) = (order.py(), count("order", order)?);
+        self.compute(py, &[], |result| result.central_moment(order))
+    }
+
+    /// The quantile at level `q`, shape (k,); for m levels, shape (m, k).
+    fn quantile<'py>(&self, q: &Bound<'py, PyAny>) -> PyResult<Array<'py>> {
+        let input = Input::new("q", q)?;
+        let levels = input.to_vec()?;
+        self.compute(q.py(), input.shape(), |result| result.quantiles(&levels))
+    }
+
+    /// The mean of `function` of the quantity's k numbers, or of an (n, k) batch if `vectorized`.
+    #[pyo3(signature = (function, *, vectorized = false))]
+    fn expectation<'py>(
+        &self,
+        function: &Bound<'py, PyAny>,
+        #[pyo3(from_py_with = vectorized)] vectorized: bool,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let (result, shape) = self.values_of(function, vectorized)?;
+        array::moved(function.py(), result.0.mean(), &shape)?.get_item(())
+    }
+
+    /// The same draws, for the values of `function`: their errors, quantiles and so on.
+    #[pyo3(signature = (function, *, vectorized = false))]
+    fn transformed(
+        &self,
+        function: &Bound<'_, PyAny>,
+        #[pyo3(from_py_with = vectorized)] vectorized: bool,
+    ) -> PyResult<Self> {
+        Ok(self.values_of(function, vectorized)?.0)
+    }
+
+    /// The correction at each draw of the term in this row of the table, shape (chain, draw, k).
+    fn corrections<'py>(&self, term: &Bound<'py, PyAny>) -> PyResult<Array<'py>> {
+        let terms = self.0.costs().len();
+        let draws = self.0.corrections(count("term", term)?);
+        let draws = draws.ok_or_else(|| invalid("term", format!("must be below {terms}")))?;
+        array::copied(term.py(), draws.values(), &[draws.chains(), draws.chain_len(), draws.dim()])
+    }
+
+    /// A table with a row for each entry, and any warnings under it.
+    fn summary(&self, py: Python<'_>) -> PySummary {
+        PySummary(py.detach(|| self.0.summary()))
+    }
+
+    fn __repr__(&self, py: Python<'_>) -> String {
+        let (summary, table) = (self.summary(py).0.truncated(REPR_ROWS), self.0.table());
+        format!("{:?}\n{summary}\nterms of {}:\n{table}", self.0, self.0.names()[table.entry])
+    }
+
+    fn __reduce__<'py>(this: &Bound<'py, Self>) -> PyResult<Reduced<'py>> {
+        reduce(this, &this.get().0)
+    }
+
+    #[staticmethod]
+    fn _restore(state: &[u8]) -> PyResult<Self> {
+        restore(state).map(Self)
+    }
+}
