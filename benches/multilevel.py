@@ -121,6 +121,34 @@ def of_sample(arguments):
         print(f"| {darcy.MESHES[first:]} | {counts} |")
 
 
+def of_errors(_):
+    import numba
+
+    def normal(mean, variance=1.0, end=np.inf):
+        @numba.cfunc("float64(intc, CPointer(float64))")
+        def log_density(dim, x):
+            return -0.5 * (x[0] - mean) ** 2 / variance if x[0] < end else -np.inf
+
+        return pb.SamplingProblem(log_density, 1)
+
+    standard, walk = normal(0), pb.MHKernel(pb.MHProposal())
+    cases = {
+        "N(0, 1), N(1, 0.25)": ([standard, normal(1, 0.25)], 1),
+        "N(1, 1), N(1.5, 1), N(1.75, 1)": ([normal(1), normal(1.5), normal(1.75)], 1.75),
+        "N(0, 0.25), N(1, 1)": ([normal(0, 0.25), normal(1)], 1),
+        "N(0, 1), and the same cut off at 2.5": ([standard, normal(0, end=2.5)], -0.0176378),
+    }
+    print("\n| Levels | Covered of 200 | Mean error, in standard errors |\n|---|---|---|")
+    for name, (levels, exact) in cases.items():
+        scores, costs = [], 10.0 ** np.arange(len(levels))
+        for seed in range(200):
+            sampler = pb.MultilevelMCMC(levels, walk, costs=costs, seed=seed, **QUIET)
+            result = sampler.run(tolerance=0.03)
+            scores.append((result.mean()[0] - exact) / result.standard_error()[0])
+        bias = f"{np.mean(scores):.2f} ± {np.std(scores) / 200**0.5:.2f}"
+        print(f"| {name} | {np.sum(np.abs(scores) < 2)} | {bias} |")
+
+
 def beside_tinyda(arguments):
     import darcy_levels as darcy
     import scipy.stats
@@ -192,7 +220,8 @@ def beside_muq(arguments):
 
 
 if __name__ == "__main__":
-    parts = {"darcy": on_darcy, "sample": of_sample, "tinyda": beside_tinyda, "muq": beside_muq}
+    parts = {"darcy": on_darcy, "sample": of_sample, "errors": of_errors}
+    parts |= {"tinyda": beside_tinyda, "muq": beside_muq}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)
     parser.add_argument("--muq", type=Path, help="the prefix of a conda environment with MUQ 0.4.2")
