@@ -11,8 +11,9 @@ pub type Restrict<'a> = dyn Fn(&[f64], &[usize]) -> Result<Vec<f64>> + 'a;
 
 /// Levels under a downward-closed set of indices, in lexicographic order.
 ///
-/// The estimate is Σ_α Σ_S (−1)^|S| E[Q_{α − e_S}], where S runs over the subsets of the axes on which
-/// α is positive (Haji-Ali, Nobile and Tempone 2016). On a list or a grid that is E[Q] of the last level.
+/// The estimate is Σ_α Σ_S (−1)^|S| E Q(α − e_S), where S runs over the subsets of the axes on which
+/// α is positive (Haji-Ali, Nobile and Tempone 2016). On a list or a grid that is the mean of Q on the
+/// last level.
 pub struct Hierarchy<'a, T> {
     indices: Vec<Vec<usize>>,
     levels: Vec<T>,
