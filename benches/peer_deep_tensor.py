@@ -28,6 +28,7 @@ import numpy as np
 import pullback as pb
 
 ELEMENTS = 30
+BASIS = ("Lagrange1", ELEMENTS)
 BETAS = [0.1, 0.3, 1.0]
 # The peer is fastest per point near 1000, and its memory grows with the batch.
 PEER_BATCHES = [300, 1000, 3000]
@@ -57,10 +58,11 @@ class Potential:
         self.sin = sin
         self.seconds = 0.0
 
-    def __call__(self, x: Any) -> Any:
+    def __call__(self, x: Any, reciprocal: bool = False) -> Any:
         start = time.thread_time()
         coupling = x[:, 1:] - 0.5 * self.sin(2 * x[:, :-1])
         values = 0.5 * (x**2).sum(1) + 2 * (coupling**2).sum(1)
+        values = 1 / (1 + values) if reciprocal else values
         self.seconds += time.thread_time() - start
         return values
 
@@ -70,15 +72,17 @@ class Ours:
 
     batches, steps = (BATCH,), STEPS
 
-    def __init__(self, dim: int, rank: int) -> None:
-        self.dim, self.rank = dim, rank
+    def __init__(self, dim: int, rank: int, basis: tuple[str, int] = BASIS) -> None:
+        self.dim, self.rank, self.extended = dim, rank, False
+        self.basis, self.box = getattr(pb, basis[0])(basis[1]), np.tile([-1.0, 1.0], (dim, 1))
         self.potential = Potential(np.sin)
 
     def build(self) -> None:
         self.dirt = pb.DIRT(
             self.potential,
             pb.Prior([pb.Normal(0, 1)] * self.dim),
-            basis=pb.Lagrange1(ELEMENTS),
+            basis=self.basis,
+            extended=self.extended,
             rank=self.rank,
             betas=BETAS,
             max_sweeps=1,
@@ -113,7 +117,7 @@ class Peer:
 
     batches, steps = PEER_BATCHES, PEER_STEPS
 
-    def __init__(self, dim: int, rank: int) -> None:
+    def __init__(self, dim: int, rank: int, basis: tuple[str, int] = BASIS) -> None:
         # Imported here to keep PyTorch out of the process that measures memory.
         import deep_tensor
         import torch
@@ -122,18 +126,23 @@ class Peer:
         torch.set_default_dtype(torch.float64)
         torch.manual_seed(1)
         self.package, self.array = deep_tensor, torch.from_numpy
-        self.dim, self.rank = dim, rank
+        self.dim, self.rank, self.extended, self.basis = dim, rank, False, basis
         self.potential = Potential(torch.sin)
 
-    def build(self) -> None:
+    def empty_train(self) -> Any:
         peer = self.package
         options = peer.TTOptions(
             tt_method="fixed_rank", max_als=1, init_rank=self.rank, max_rank=self.rank, verbose=0
         )
+        bases = peer.ApproxBases(getattr(peer, self.basis[0])(self.basis[1]), self.dim)
+        return (peer.EFTT if self.extended else peer.FTT)(bases, peer.TT(options))
+
+    def build(self) -> None:
+        peer = self.package
         self.dirt = peer.DIRT(
             self.potential,
             peer.IdentityMapping(self.dim),
-            peer.FTT(peer.ApproxBases(peer.Lagrange1(ELEMENTS), self.dim), peer.TT(options)),
+            self.empty_train(),
             peer.Tempering(betas=BETAS),
             peer.DIRTOptions(ratio_type="aratio", verbose=0),
         )
@@ -184,7 +193,7 @@ def conditional_arguments(side: Ours | Peer, method: str, count: int) -> list[An
 
 def time_per_point(side: Ours | Peer, method: str, count: int, budget: float) -> float:
     points = side.array(reference_points(count, side.dim))
-    if method == "eval_rt":
+    if method.startswith("eval_rt"):
         points = side.transport("eval_irt", points)
     arguments = conditional_arguments(side, method, count) if method in CONDITIONALS else [points]
     method = method.removesuffix("_rows")

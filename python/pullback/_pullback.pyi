@@ -49,6 +49,12 @@ class Map:
     def eval_rt(
         self, xs: ArrayLike, subset: _Subset = "first", *, threads: SupportsIndex | None = None
     ) -> tuple[_Array, _Array]: ...
+    def eval_irt_jac(
+        self, rs: ArrayLike, subset: _Subset = "first", *, threads: SupportsIndex | None = None
+    ) -> _Array: ...
+    def eval_rt_jac(
+        self, xs: ArrayLike, subset: _Subset = "first", *, threads: SupportsIndex | None = None
+    ) -> _Array: ...
     def eval_potential(
         self, xs: ArrayLike, subset: _Subset = "first", *, threads: SupportsIndex | None = None
     ) -> _Array: ...
@@ -273,18 +279,84 @@ class LowRankLaplace(Map):
 # Building maps
 
 @disjoint_base
-class LagrangeP:
-    def __new__(cls, order: SupportsIndex, num_elems: SupportsIndex) -> Self: ...
+class Basis:
     @property
     def order(self) -> int: ...
     @property
-    def num_elems(self) -> int: ...
-    @property
     def size(self) -> int: ...
+
+class LagrangeP(Basis):
+    def __new__(cls, order: SupportsIndex, num_elems: SupportsIndex) -> Self: ...
+    @property
+    def num_elems(self) -> int: ...
 
 @final
 class Lagrange1(LagrangeP):
     def __new__(cls, num_elems: SupportsIndex) -> Self: ...
+
+@final
+class Legendre(Basis):
+    def __new__(cls, order: SupportsIndex) -> Self: ...
+
+@final
+class Chebyshev1st(Basis):
+    def __new__(cls, order: SupportsIndex) -> Self: ...
+
+@final
+class Chebyshev2nd(Basis):
+    def __new__(cls, order: SupportsIndex) -> Self: ...
+
+@final
+class Fourier(Basis):
+    def __new__(cls, order: SupportsIndex) -> Self: ...
+
+@final
+class FTT:
+    def __new__(
+        cls,
+        function: _Function,
+        bounds: ArrayLike,
+        *,
+        basis: Basis | Sequence[Basis] | None = None,
+        tolerance: float | None = None,
+        rank: SupportsIndex | None = None,
+        max_rank: SupportsIndex | None = None,
+        extended: bool | None = None,
+        max_sweeps: SupportsIndex | None = None,
+        max_evaluations: SupportsIndex | None = None,
+        error_samples: SupportsIndex | None = None,
+        vectorized: bool = False,
+        seed: SupportsIndex | None = None,
+        threads: SupportsIndex | None = None,
+        workers: _Workers = None,
+        executor: _Executor = None,
+        verbose: bool = True,
+    ) -> Self: ...
+    def eval(self, xs: ArrayLike, *, threads: SupportsIndex | None = None) -> _Array: ...
+    def __call__(self, xs: ArrayLike) -> _Array: ...
+    def integrate(self) -> float: ...
+    def round(
+        self, tolerance: float | None = None, max_rank: SupportsIndex | None = None
+    ) -> FTT: ...
+    @property
+    def dim(self) -> int: ...
+    @property
+    def bounds(self) -> _Array: ...
+    @property
+    def ranks(self) -> list[int]: ...
+    @property
+    def basis_dims(self) -> list[int]: ...
+    @property
+    def error(self) -> float: ...
+    @property
+    def evaluations(self) -> int: ...
+    @property
+    def seed(self) -> int: ...
+    @property
+    def warnings(self) -> list[str]: ...
+    def save(self, path: str | PathLike[str]) -> None: ...
+    @staticmethod
+    def load(path: str | PathLike[str]) -> FTT: ...
 
 @final
 class LayerReport:
@@ -387,7 +459,7 @@ class DIRT(Map):
         potential: _Model,
         prior: Map,
         *,
-        basis: LagrangeP | None = None,
+        basis: Basis | Sequence[Basis] | None = None,
         rank: SupportsIndex | None = None,
         max_rank: SupportsIndex | None = None,
         betas: ArrayLike | None = None,
@@ -402,6 +474,8 @@ class DIRT(Map):
         rotate: bool | None = None,
         subspace: bool | SupportsIndex | ArrayLike | None = None,
         gradient: _Function | bool | None = None,
+        extended: bool | None = None,
+        rounding: float | None = None,
         on_error: Literal["raise", "reject"] = "raise",
         seed: SupportsIndex | None = None,
         threads: SupportsIndex | None = None,
@@ -430,7 +504,7 @@ class MixtureMap(Map):
     def to_dirt(
         self,
         *,
-        basis: LagrangeP | None = None,
+        basis: Basis | Sequence[Basis] | None = None,
         rank: SupportsIndex | None = None,
         tolerance: float | None = None,
         rotate: bool | None = None,

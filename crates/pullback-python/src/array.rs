@@ -1,5 +1,6 @@
 //! Arrays in, of any real dtype and layout, and float64 arrays out.
 
+use std::borrow::Cow;
 use std::fmt::Display;
 use std::ops::Range;
 
@@ -69,6 +70,11 @@ impl<'py> Input<'py> {
             Some(values) => Ok(values.to_vec()),
             None => Ok(self.to_output()?.as_mut_slice().to_vec()),
         }
+    }
+
+    /// The numbers in C order, copied only if they must be.
+    pub fn to_slice(&self) -> PyResult<Cow<'_, [f64]>> {
+        self.as_slice().map_or_else(|| self.to_vec().map(Cow::Owned), |all| Ok(Cow::Borrowed(all)))
     }
 
     /// A `ValueError` saying that the shape must be `expected`.

@@ -27,7 +27,10 @@ const RATIOS: [(&str, Ratio); 2] = [("exact", Ratio::Exact), ("approximate", Rat
 ///
 /// A setting left at None is chosen by the library:
 ///
-/// - `basis`: a `Lagrange1` or `LagrangeP`, for every tensor train.
+/// - `basis`: a `Basis` for every tensor train, or a list with one for each variable.
+/// - `extended`: whether trains use the extended (Tucker) format, which saves evaluations when a
+///   few functions of each variable are enough.
+/// - `rounding`: a relative L2 error to which each train is rounded, for lower ranks.
 /// - `rank`: a fixed rank, in place of adaptive ranks of at most `max_rank`.
 /// - `betas`: fixed inverse temperatures that rise to 1. The map has one train layer for each.
 /// - `ratio`: what a layer fits. "exact" is the next bridge density over the map's own, and repairs
@@ -92,14 +95,16 @@ impl PyDirt {
             potential, prior, *, basis = None, rank = None, max_rank = None, betas = None,
             ratio = None, tolerance = None, defensive = None, max_sweeps = None, max_layers = None,
             max_evaluations = None, mode_search = None, regression = None, rotate = None,
-            subspace = None, gradient = None, on_error = OnError::Raise,
+            subspace = None, gradient = None,
+            extended = None, rounding = None, on_error = OnError::Raise,
             seed = None, threads = None, workers = None, executor = None, store = None,
             verbose = true
         ),
         text_signature = "(potential, prior, *, basis=None, rank=None, max_rank=None, betas=None, \
             ratio=None, tolerance=None, defensive=None, max_sweeps=None, max_layers=None, \
             max_evaluations=None, mode_search=None, regression=None, rotate=None, \
-            subspace=None, gradient=None, on_error='raise', \
+            subspace=None, gradient=None, \
+            extended=None, rounding=None, on_error='raise', \
             seed=None, threads=None, workers=None, executor=None, store=None, verbose=True)"
     )]
     #[expect(clippy::too_many_arguments, reason = "they are Python's keyword arguments")]
@@ -121,6 +126,8 @@ impl PyDirt {
         rotate: Option<&Bound<'_, PyAny>>,
         subspace: Option<&Bound<'_, PyAny>>,
         gradient: Option<&Bound<'_, PyAny>>,
+        extended: Option<&Bound<'_, PyAny>>,
+        rounding: Option<&Bound<'_, PyAny>>,
         #[pyo3(from_py_with = arguments::on_error)] on_error: OnError,
         #[pyo3(from_py_with = arguments::seed)] seed: Option<u64>,
         #[pyo3(from_py_with = arguments::threads)] threads: Option<usize>,
@@ -134,7 +141,10 @@ impl PyDirt {
         let prior = PyMap::from_argument("prior", prior)?;
         let default = DirtOptions::default();
         let options = DirtOptions {
-            basis: optional("basis", basis, basis::from_argument)?,
+            basis: None,
+            bases: optional("basis", basis, basis::from_argument)?,
+            extended: optional("extended", extended, flag)?.unwrap_or(default.extended),
+            rounding: optional("rounding", rounding, real)?,
             rank: optional("rank", rank, count)?,
             max_rank: optional("max_rank", max_rank, count)?.unwrap_or(default.max_rank),
             betas: optional("betas", betas, array::vector)?,

@@ -19,6 +19,7 @@ mod dirt;
 mod error;
 mod estimator;
 mod field;
+mod ftt;
 mod function;
 mod gaussian;
 mod gaussian_likelihood;
@@ -53,8 +54,8 @@ fn _pullback(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add("PullbackWarning", module.py().get_type::<error::PullbackWarning>())?;
     module.add_class::<map::PyMap>()?;
-    module.add_class::<basis::PyLagrangeP>()?;
-    module.add_class::<basis::PyLagrange1>()?;
+    basis::add_classes(module)?;
+    module.add_class::<ftt::PyFtt>()?;
     module.add_class::<build_report::PyBuildReport>()?;
     module.add_class::<build_report::PyLayerReport>()?;
     module.add_class::<dirt::PyDirt>()?;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use pullback::map::{Direction, apply, check_marginal_size};
+use pullback::map::{Direction, apply, check_marginal_size, jacobians};
 use pullback::math::sobol::Sobol;
 use pullback::model::{PulledBackValues, eval_cirt_pullback, eval_irt_pullback};
 use pullback::run::{Purpose, fill_normal, seed_or_fresh, stream};
@@ -117,6 +117,21 @@ impl PyMap {
         Ok(draws.finish())
     }
 
+    fn jacobians<'py>(
+        &self,
+        points: &Bound<'py, PyAny>,
+        direction: Direction,
+        subset: Subset,
+        threads: Option<usize>,
+    ) -> PyResult<Array<'py>> {
+        let (py, (input, map)) = (points.py(), self.points_and_map(points, direction, subset)?);
+        let shape = [input.shape()[0], map.dim(), map.dim()];
+        let mut matrices = Output::zeros(py, direction.argument(), &shape)?;
+        let (points, out) = (input.to_slice()?, matrices.as_mut_slice());
+        job::run(py, threads, false, |monitor| jacobians(&*map, direction, &points, out, monitor))?;
+        Ok(matrices.finish())
+    }
+
     fn potentials<'py>(
         &self,
         xs: &Bound<'py, PyAny>,
@@ -208,6 +223,35 @@ impl PyMap {
         #[pyo3(from_py_with = arguments::threads)] threads: Option<usize>,
     ) -> PyResult<(Array<'py>, Array<'py>)> {
         self.transport(xs, Direction::Inverse, subset, threads)
+    }
+
+    /// The Jacobian of T at each point, shape (n, k, k). Entry [p, i, j] is dx_i/dr_j at point p.
+    #[pyo3(
+        signature = (rs, subset = Subset::First, *, threads = None),
+        text_signature = "($self, rs, subset='first', *, threads=None)"
+    )]
+    fn eval_irt_jac<'py>(
+        &self,
+        rs: &Bound<'py, PyAny>,
+        #[pyo3(from_py_with = arguments::subset)] subset: Subset,
+        #[pyo3(from_py_with = arguments::threads)] threads: Option<usize>,
+    ) -> PyResult<Array<'py>> {
+        self.jacobians(rs, Direction::Forward, subset, threads)
+    }
+
+    /// The Jacobian of the inverse of T at each point, shape (n, k, k). Entry [p, i, j] is dr_i/dx_j
+    /// at point p. Outside the support it is not finite.
+    #[pyo3(
+        signature = (xs, subset = Subset::First, *, threads = None),
+        text_signature = "($self, xs, subset='first', *, threads=None)"
+    )]
+    fn eval_rt_jac<'py>(
+        &self,
+        xs: &Bound<'py, PyAny>,
+        #[pyo3(from_py_with = arguments::subset)] subset: Subset,
+        #[pyo3(from_py_with = arguments::threads)] threads: Option<usize>,
+    ) -> PyResult<Array<'py>> {
+        self.jacobians(xs, Direction::Inverse, subset, threads)
     }
 
     /// -log p(x) for each point, shape (n,). The density p is normalised.

@@ -176,7 +176,7 @@ impl PyMixtureMap {
         #[pyo3(from_py_with = arguments::threads)] threads: Option<usize>,
     ) -> PyResult<Bound<'py, PyDirt>> {
         let options = DirtOptions {
-            basis: optional("basis", basis, basis::from_argument)?,
+            bases: optional("basis", basis, basis::from_argument)?,
             rank: optional("rank", rank, count)?,
             tolerance: optional("tolerance", tolerance, real)?,
             rotate: optional("rotate", rotate, flag)?.unwrap_or(false),

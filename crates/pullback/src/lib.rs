@@ -23,6 +23,7 @@ pub mod store;
 pub mod tensor;
 
 pub use amortised::{JointMap, JointOptions};
+pub use approximate::{Ftt, FttOptions};
 pub use dirt::{Dirt, DirtOptions};
 pub use estimate::{SampleEstimator, Summary};
 pub use inference::{

@@ -1,12 +1,14 @@
-//! Cheap approximations of a target: its modes and their Laplace fits.
+//! Cheap approximations: the modes of a target, their Laplace fits, and tensor trains of a function.
 
 pub(crate) mod blob;
+mod ftt;
 mod laplace;
 mod newton;
 mod search;
 mod starts;
 mod surrogate;
 
+pub use ftt::{Ftt, FttOptions, FttReport};
 pub use laplace::Mode;
 pub(crate) use newton::{Landscape, Shape};
 pub(crate) use search::LARGEST_DIM;

@@ -15,7 +15,7 @@ use crate::approximate::Mode;
 use crate::map::{Composition, Layer, Map};
 use crate::model::{Evaluator, Model, Returns};
 use crate::run::{Monitor, Progress, Purpose, Result, Stream, seed_or_fresh, stream};
-use crate::tensor::{Cross, Grid};
+use crate::tensor::TrainCross;
 
 /// Draws that judge a map.
 const DRAWS: usize = 500;
@@ -193,14 +193,16 @@ impl<'a> Builder<'a> {
 
     pub fn add_trains(&mut self) -> Result<Stop> {
         let (options, dim) = (self.options, self.target.dim());
-        let (basis, max_sweeps, usual_ratio) = options.trains_in(dim)?;
-        let mut cross = Cross::new(Arc::new(Grid::new(basis)), dim);
+        let (bases, max_sweeps, usual_ratio) = options.trains_in(dim)?;
+        let mut cross = TrainCross::new(&bases);
+        cross.rounding = options.rounding;
         let mut effort = Effort {
             fixed_rank: options.rank,
             max_rank: options.max_rank,
             max_sweeps,
             tolerance: self.tolerance,
             defensive: options.defensive,
+            extended: options.extended,
         };
         loop {
             if self.hellinger > self.hopeless && self.bridge.beta < 1.0 {
@@ -225,7 +227,7 @@ impl<'a> Builder<'a> {
                     self.bridge = next;
                     return Ok(Stop::Tolerance);
                 }
-                let price = cross.cost(effort.growth(0, dim)) as f64;
+                let price = cross.cross.cost(effort.growth(0, dim)) as f64;
                 if repairing && self.is_frugal && price > 4.0 * DRAWS_IN_MIND * distance {
                     return Ok(Stop::Cost);
                 }

@@ -7,7 +7,7 @@ use super::target::{Target, transport};
 use crate::map::{Direction, Layer, TrainLayer};
 use crate::math::sums::log_add;
 use crate::run::{Result, Stream, fill_normal, zeros};
-use crate::tensor::{Cross, Growth};
+use crate::tensor::{Growth, TrainCross};
 
 /// A sweep is judged on a tenth as many draws as it has evaluations, within these bounds.
 const MIN_DRAWS: usize = 400;
@@ -23,6 +23,8 @@ const KICK: usize = 3;
 const MIN_COLUMNS: usize = 10;
 /// The share of the tolerance that cutting singular values may use.
 const TRUNCATION_SHARE: f64 = 0.1;
+/// The share that the extended format may use.
+const FIBRE_SHARE: f64 = 0.3;
 
 /// What a layer is to do: lead from `layers`, which aim at `from`, on to `to`.
 pub struct Task<'a> {
@@ -42,6 +44,7 @@ pub struct Effort {
     /// The Hellinger distance to the layer's own target at which sweeps stop.
     pub tolerance: f64,
     pub defensive: f64,
+    pub extended: bool,
 }
 
 /// A layer and how it fared.
@@ -62,7 +65,7 @@ impl Task<'_> {
     pub fn fit(
         &self,
         target: &mut Target,
-        cross: &mut Cross,
+        cross: &mut TrainCross,
         effort: Effort,
         stream: &mut Stream,
     ) -> Result<Option<Fit>> {
@@ -70,12 +73,13 @@ impl Task<'_> {
         let wanted = Shares::new(&self.log_goal(known)?, &self.pool.log_coverage);
         let mut probes = choose(&known.rs, &wanted.values, effort.probe_count(), stream);
         let mut best: Option<Fit> = None;
-        cross.change_function();
+        cross.cross.change_function();
         for sweep in 0..effort.max_sweeps {
             let growth = effort.growth(sweep, dim);
-            let cost = cross.cost(growth);
-            let draws = (cost / 10).clamp(MIN_DRAWS, MAX_DRAWS);
-            match target.reserve(cost + draws) {
+            let cost = cross.cross.cost(growth);
+            let draws_for = |cost: usize| (cost / 10).clamp(MIN_DRAWS, MAX_DRAWS);
+            let before = target.tally().evaluations;
+            match target.reserve(cost + draws_for(cost)) {
                 Err(_) if best.is_some() && target.reached.take().is_some() => break,
                 outcome => outcome?,
             }
@@ -92,6 +96,8 @@ impl Task<'_> {
                 probes = choose(&known.rs, &wanted.values, effort.probe_count(), stream);
                 continue;
             };
+            let spent = (target.tally().evaluations - before) as usize;
+            let draws = draws_for(if effort.extended { spent.min(cost) } else { cost });
             let fit;
             (fit, probes) = self.judge(
                 target,
@@ -186,18 +192,22 @@ impl Effort {
 
     pub fn growth(self, sweep: usize, dim: usize) -> Growth {
         let kick = if sweep == 0 { FIRST_KICK } else { KICK };
+        let each_core = self.tolerance / (dim as f64).sqrt();
+        let fibre_tolerance = self.extended.then_some(FIBRE_SHARE * each_core);
         match self.fixed_rank {
             Some(rank) => Growth {
                 kick: if sweep == 0 { 0 } else { kick },
                 min_columns: rank,
                 max_rank: rank,
                 tolerance: 0.0,
+                fibre_tolerance,
             },
             None => Growth {
                 kick,
                 min_columns: MIN_COLUMNS,
                 max_rank: self.max_rank,
                 tolerance: TRUNCATION_SHARE * self.tolerance / (dim as f64).sqrt(),
+                fibre_tolerance,
             },
         }
     }

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use super::{BuildReport, DirtOptions, builder};
-use crate::map::{Composition, Conditionals, Map, ReadMap, Record, Subset};
+use crate::map::{
+    Chain, Composition, Conditionals, Map, ReadMap, Record, Subset, derivatives_by_chain,
+};
 use crate::model::Model;
 use crate::run::{Monitor, Result};
 
@@ -84,6 +86,12 @@ impl Map for Dirt {
 
     fn inverse(&self, points: &mut [f64], log_densities: Option<&mut [f64]>) -> Result<()> {
         self.map.inverse(points, log_densities)
+    }
+
+    derivatives_by_chain!();
+
+    fn chain_gradients(&self, chain: Chain<'_>, gradients: &mut [f64]) -> Result<()> {
+        self.map.chain_gradients(chain, gradients)
     }
 
     fn marginal(&self, subset: Subset, k: usize) -> Result<Arc<dyn Map>> {

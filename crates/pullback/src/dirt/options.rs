@@ -28,6 +28,13 @@ pub enum Ratio {
 pub struct DirtOptions {
     /// The basis of every train.
     pub basis: Option<Basis>,
+    /// A basis for each variable, in place of `basis`. It rules out `rotate` and `subspace`.
+    pub bases: Option<Vec<Basis>>,
+    /// Whether the cross uses the extended (Tucker) format: it finds the few functions of each
+    /// variable that a core needs, and evaluates the model at only as many nodes.
+    pub extended: bool,
+    /// The relative L² error to which each train is rounded, for lower ranks and a quicker map.
+    pub rounding: Option<f64>,
     /// A fixed rank for every train, in place of adaptive ranks.
     pub rank: Option<usize>,
     /// The most that an adaptive rank may reach.
@@ -67,6 +74,9 @@ impl Default for DirtOptions {
     fn default() -> Self {
         Self {
             basis: None,
+            bases: None,
+            extended: false,
+            rounding: None,
             rank: None,
             max_rank: 32,
             betas: None,
@@ -92,16 +102,17 @@ impl DirtOptions {
         self.tolerance.unwrap_or((0.015 * (dim as f64).sqrt()).min(0.3))
     }
 
-    /// The basis, the most sweeps and the ratio. The more variables, the dearer a sweep, and the
-    /// less able a train is to follow the roughness that earlier ones left.
-    pub(super) fn trains_in(&self, dim: usize) -> Result<(Basis, usize, Ratio)> {
+    /// Each variable's basis, the most sweeps and the ratio. The more variables, the dearer a
+    /// sweep, and the less able a train is to follow the roughness that earlier ones left.
+    pub(super) fn trains_in(&self, dim: usize) -> Result<(Vec<Basis>, usize, Ratio)> {
         let (elements, sweeps, ratio) = match dim {
             ..=FEW_VARIABLES => (48, 4, Ratio::Exact),
             _ if dim <= 16 => (24, 4, Ratio::Approximate),
             _ => (16, 1, Ratio::Approximate),
         };
         let basis = self.basis.unwrap_or(Basis::lagrange_p(1, elements)?);
-        Ok((basis, self.max_sweeps.unwrap_or(sweeps), self.ratio.unwrap_or(ratio)))
+        let bases = Basis::for_each_variable(self.bases.as_deref().unwrap_or(&[basis]), dim)?;
+        Ok((bases, self.max_sweeps.unwrap_or(sweeps), self.ratio.unwrap_or(ratio)))
     }
 
     pub(super) fn check(&self, dim: usize) -> Result<()> {
@@ -119,6 +130,17 @@ impl DirtOptions {
         }
         check_share("tolerance", self.tolerance.unwrap_or(0.5))?;
         check_share("defensive", self.defensive)?;
+        check_share("rounding", self.rounding.unwrap_or(0.5))?;
+        if let Some(bases) = &self.bases {
+            Basis::for_each_variable(bases, dim)?;
+            if self.basis.is_some() {
+                return Err(Error::invalid("bases", "cannot be given together with basis"));
+            }
+            if (self.rotate || self.subspace.is_some()) && bases.len() > 1 {
+                let reason = "must be one for all variables with rotate=True or a subspace, where trains have coordinates of their own";
+                return Err(Error::invalid("basis", reason));
+            }
+        }
         let Some(betas) = &self.betas else { return Ok(()) };
         if betas.len() > MAX_LAYERS {
             return Err(Error::invalid(

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use faer::{Mat, Side};
 use serde::{Deserialize, Serialize};
 
-use super::{Direction, Map, Record, Subset, check_marginal_size};
+use super::chain::update;
+use super::{Chain, Direction, Map, Record, Subset, check_marginal_size};
 use crate::math::normal;
 use crate::math::triangular::{Triangular, lower_root};
 use crate::run::{Error, Result, with_scratch, zeros};
@@ -242,6 +243,20 @@ impl Map for Affine {
             pulls.chunks_exact_mut(self.dim()).for_each(|r| self.factor.solve_transposed(r));
             gradients.iter_mut().zip(pulls).for_each(|(slope, pull)| *slope -= *pull);
         });
+        Ok(())
+    }
+
+    fn chain_gradients(&self, chain: Chain<'_>, gradients: &mut [f64]) -> Result<()> {
+        if chain.is_forward() {
+            self.pull_back_gradients(&[], &[], gradients)?;
+        }
+        if chain.adds_potential {
+            let rs = if chain.is_forward() { chain.inputs } else { &chain.sides(self)?[0] };
+            update(gradients, rs, self.dim(), |slope, r| slope + r);
+        }
+        if !chain.is_forward() {
+            gradients.chunks_exact_mut(self.dim()).for_each(|g| self.factor.solve_transposed(g));
+        }
         Ok(())
     }
 

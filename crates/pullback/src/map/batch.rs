@@ -1,10 +1,12 @@
 //! Sends a batch of any size through a map: checked, threaded, and in bounded memory.
 
-use super::Map;
+use super::{Chain, Map};
 use crate::run::{Error, Monitor, Result, for_each, thread_count};
 
 /// Numbers per task: enough to pay for waking a thread, and few enough to stay in cache.
 const TASK_VALUES: usize = 4096;
+/// The same for Jacobians, whose entries are much cheaper than a point's coordinates.
+const JACOBIAN_TASK_VALUES: usize = 16_384;
 /// A task never has fewer points, so that a layer's tables are reused while they are in cache.
 const MIN_TASK_POINTS: usize = 256;
 /// Tasks per thread between two checks of the monitor.
@@ -42,13 +44,7 @@ pub fn apply<M: Map + ?Sized>(
 ) -> Result<()> {
     let (dim, name) = (map.dim(), direction.argument());
     let len = source.or(images.as_deref()).map_or(0, <[f64]>::len);
-    if !len.is_multiple_of(dim) {
-        return Err(Error::invalid(
-            name,
-            format!("holds {len} numbers, which is not a whole number of points of size {dim}"),
-        ));
-    }
-    let count = len / dim;
+    let count = count_points(name, len, dim)?;
     if images.as_ref().is_some_and(|out| out.len() != len)
         || potentials.as_ref().is_some_and(|out| out.len() != count)
     {
@@ -97,6 +93,49 @@ pub fn apply<M: Map + ?Sized>(
         monitor.check()?;
     }
     Ok(())
+}
+
+/// Writes the d × d Jacobian of the map, or of its inverse, at each of the `points`, row by row.
+pub fn jacobians<M: Map + ?Sized>(
+    map: &M,
+    direction: Direction,
+    points: &[f64],
+    matrices: &mut [f64],
+    monitor: &dyn Monitor,
+) -> Result<()> {
+    let (dim, name) = (map.dim(), direction.argument());
+    count_points(name, points.len(), dim)?;
+    if points.len().checked_mul(dim) != Some(matrices.len()) {
+        return Err(Error::invalid(name, "and the output buffer differ in their number of points"));
+    }
+    let task_points = (JACOBIAN_TASK_VALUES / dim / dim).max(1);
+    let mut tasks = (points.chunks(task_points * dim))
+        .zip(matrices.chunks_mut(task_points * dim * dim))
+        .enumerate();
+    let round = (ROUND_TASKS * JACOBIAN_TASK_VALUES / dim / dim).clamp(1, ROUND_TASKS);
+    while tasks.len() > 0 {
+        for_each(tasks.by_ref().take(round * thread_count()), |(task, (points, matrices))| {
+            check_finite(name, points, task * task_points, dim)?;
+            matrices.fill(0.0);
+            for matrix in matrices.chunks_exact_mut(dim * dim) {
+                matrix.iter_mut().step_by(dim + 1).for_each(|entry| *entry = 1.0);
+            }
+            map.chain_gradients(Chain::new(direction, points), matrices)
+        })?;
+        monitor.check()?;
+    }
+    Ok(())
+}
+
+/// The number of points of size `dim` in `len` numbers.
+pub(crate) fn count_points(name: &str, len: usize, dim: usize) -> Result<usize> {
+    if len.is_multiple_of(dim) {
+        return Ok(len / dim);
+    }
+    Err(Error::invalid(
+        name,
+        format!("holds {len} numbers, which is not a whole number of points of size {dim}"),
+    ))
 }
 
 pub(super) fn check_finite(name: &str, points: &[f64], first_row: usize, dim: usize) -> Result<()> {

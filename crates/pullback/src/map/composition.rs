@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use super::lifted::add_ratios;
+use super::tape::Tape;
 use super::transport::needs_independence;
 use super::{
-    Affine, Conditionals, Direction, Layer, Lifted, Map, ReadMap, Record, Slices, Subset, Subspace,
-    check_marginal_size, through_layers,
+    Affine, Chain, Conditionals, Direction, Layer, Lifted, Map, ReadMap, Record, Slices, Subset,
+    Subspace, check_marginal_size, derivatives_by_chain, through_layers,
 };
 use crate::run::{Error, Result};
 
@@ -104,6 +105,32 @@ impl Map for Composition {
 
     fn inverse(&self, points: &mut [f64], log_densities: Option<&mut [f64]>) -> Result<()> {
         self.apply(Direction::Inverse, points, log_densities)
+    }
+
+    derivatives_by_chain!();
+
+    fn chain_gradients(&self, chain: Chain<'_>, gradients: &mut [f64]) -> Result<()> {
+        if self.layers.is_empty() || gradients.is_empty() {
+            return self.first_guess.chain_gradients(chain, gradients);
+        }
+        let (dim, each) = (self.dim(), gradients.len() / chain.inputs.len());
+        let mut images = chain.images.map(|all| all.chunks(BLOCK * dim));
+        let blocks = chain.inputs.chunks(BLOCK * dim).zip(gradients.chunks_mut(BLOCK * dim * each));
+        for (inputs, gradients) in blocks {
+            let images = images.as_mut().and_then(Iterator::next);
+            if chain.is_forward() {
+                let tape = Tape::record(&self.layers, chain.direction, (inputs, dim))?;
+                let outer = Chain { inputs: tape.side(0), images, ..chain };
+                self.first_guess.chain_gradients(outer, gradients)?;
+                tape.pull_back(chain, gradients)?;
+            } else {
+                let [us, xs] = Chain { inputs, images: None, ..chain }.sides(&*self.first_guess)?;
+                Tape::record(&self.layers, chain.direction, (&us, dim))?
+                    .pull_back(chain, gradients)?;
+                self.first_guess.chain_gradients(chain.between(&us, &xs), gradients)?;
+            }
+        }
+        Ok(())
     }
 
     fn marginal(&self, subset: Subset, k: usize) -> Result<Arc<dyn Map>> {

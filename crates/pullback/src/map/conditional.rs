@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use super::batch::check_finite;
-use super::{Direction, Map, ReadMap, Record, Subset, apply, check_marginal_size};
+use super::{
+    Chain, Direction, Map, ReadMap, Record, Subset, apply, check_marginal_size,
+    derivatives_by_chain,
+};
 use crate::run::{Error, Monitor, Result, for_each, thread_count};
 
 /// Points that are joined to their y at a time.
@@ -261,16 +264,6 @@ impl Conditional {
             self.slices.through(direction, given, points, out)
         })
     }
-
-    /// Lets `work` change joint gradients. As y does not depend on r, their part for r is ours.
-    fn differentiate(
-        &self,
-        gradients: &mut [f64],
-        work: impl FnOnce(&dyn Map, &mut [f64]) -> Result<()>,
-    ) -> Result<()> {
-        let zeros = vec![0.0; self.y.len()];
-        self.slices.in_joint(&zeros, gradients, |rows| work(&*self.slices.joint, rows))
-    }
 }
 
 impl Map for Conditional {
@@ -286,19 +279,19 @@ impl Map for Conditional {
         self.apply(Direction::Inverse, points, log_densities)
     }
 
-    fn pull_back_gradients(&self, rs: &[f64], xs: &[f64], gradients: &mut [f64]) -> Result<()> {
-        let (rs, xs) = (self.slices.join(&self.reference, rs), self.slices.join(&self.y, xs));
-        self.differentiate(gradients, |joint, rows| joint.pull_back_gradients(&rs, &xs, rows))
-    }
+    derivatives_by_chain!();
 
-    fn add_log_det_gradients(&self, rs: &[f64], xs: &[f64], gradients: &mut [f64]) -> Result<()> {
-        let (rs, xs) = (self.slices.join(&self.reference, rs), self.slices.join(&self.y, xs));
-        self.differentiate(gradients, |joint, rows| joint.add_log_det_gradients(&rs, &xs, rows))
-    }
-
-    fn add_log_density_gradients(&self, xs: &[f64], gradients: &mut [f64]) -> Result<()> {
-        let xs = self.slices.join(&self.y, xs);
-        self.differentiate(gradients, |joint, rows| joint.add_log_density_gradients(&xs, rows))
+    /// As y does not depend on r, our gradients are part of the joint map's.
+    fn chain_gradients(&self, chain: Chain<'_>, gradients: &mut [f64]) -> Result<()> {
+        let (slices, mut heads) = (&self.slices, [&self.reference, &self.y]);
+        if !chain.is_forward() {
+            heads.reverse();
+        }
+        let inputs = &slices.join(heads[0], chain.inputs);
+        let images = chain.images.map(|images| slices.join(heads[1], images));
+        let chain = Chain { inputs, images: images.as_deref(), ..chain };
+        let zeros = vec![0.0; self.y.len()];
+        slices.in_joint(&zeros, gradients, |rows| slices.joint.chain_gradients(chain, rows))
     }
 
     fn marginal(&self, subset: Subset, k: usize) -> Result<Arc<dyn Map>> {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Direction, Map, ReadMap, Record, Subset};
+use super::{Chain, Direction, Map, ReadMap, Record, Subset, derivatives_by_chain};
 use crate::math::sums::dot;
 use crate::math::{identity, normal};
 use crate::run::{Error, Result};
@@ -131,11 +131,25 @@ impl Lifted {
                 self.divide_by_reference(&given, &mut ratios);
             }
         }
-        match &self.subspace {
-            Some(subspace) => subspace.replace(points, &vs),
-            None => points.copy_from_slice(&vs),
-        }
+        self.replace(points, &vs);
         Ok(ratios)
+    }
+
+    fn replace(&self, us: &mut [f64], vs: &[f64]) {
+        match &self.subspace {
+            Some(subspace) => subspace.replace(us, vs),
+            None => us.copy_from_slice(vs),
+        }
+    }
+
+    /// The chain rule through S alone, whose outputs are `vs`.
+    fn chain_inner(&self, chain: Chain<'_>, vs: &[f64], gradients: &mut [f64]) -> Result<()> {
+        let mut parts = self.project(gradients);
+        chain.over_reference((vs, self.inner.dim()), &mut parts, |parts| {
+            self.inner.chain_gradients(chain, parts)
+        })?;
+        self.replace(gradients, &parts);
+        Ok(())
     }
 
     fn divide_by_reference(&self, vs: &[f64], log_densities: &mut [f64]) {
@@ -194,6 +208,23 @@ impl Map for Lifted {
         }
         let (outer, inner) = (self.outer.marginal(subset, k)?, self.inner.marginal(subset, k)?);
         Ok(Arc::new(Self { outer, subspace: None, inner }))
+    }
+
+    derivatives_by_chain!();
+
+    fn chain_gradients(&self, chain: Chain<'_>, gradients: &mut [f64]) -> Result<()> {
+        if chain.is_forward() {
+            let (inputs, mut us) = (&self.project(chain.inputs), chain.inputs.to_vec());
+            let [rs, vs] = Chain { inputs, images: None, ..chain }.sides(&*self.inner)?;
+            self.replace(&mut us, &vs);
+            self.outer.chain_gradients(Chain { inputs: &us, ..chain }, gradients)?;
+            self.chain_inner(chain.between(&rs, &vs), &vs, gradients)
+        } else {
+            let [us, xs] = Chain { images: None, ..chain }.sides(&*self.outer)?;
+            let vs = self.project(&us);
+            self.chain_inner(Chain { inputs: &vs, images: None, ..chain }, &vs, gradients)?;
+            self.outer.chain_gradients(chain.between(&us, &xs), gradients)
+        }
     }
 
     fn names(&self) -> Option<&[String]> {

@@ -2,6 +2,7 @@
 
 mod affine;
 mod batch;
+mod chain;
 mod composition;
 mod conditional;
 mod consistency;
@@ -13,12 +14,16 @@ pub(crate) mod polynomial;
 mod principal;
 mod record;
 mod tails;
+mod tape;
 mod train_layer;
 mod transport;
 
 pub use affine::Affine;
 pub(crate) use affine::{check_diagonal, check_mean, check_symmetry, is_pivot_lost};
-pub use batch::{Direction, apply};
+pub(crate) use batch::count_points;
+pub use batch::{Direction, apply, jacobians};
+pub use chain::Chain;
+pub(crate) use chain::{derivatives_by_chain, potential_gradients};
 pub(crate) use composition::Composition;
 pub(crate) use conditional::{Conditional, Slices, outside_support};
 pub use conditional::{Conditionals, Given, apply_given};

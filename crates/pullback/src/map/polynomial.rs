@@ -1,5 +1,7 @@
 //! A triangular layer whose conditionals have sparse polynomials for parameters.
 
+mod gradients;
+
 use super::{Direction, Record};
 use crate::math::column::{Column, vectorised};
 use crate::run::Result;
@@ -94,6 +96,10 @@ pub struct Scored<const N: usize> {
     pub log_slope: Column<N>,
     /// The derivative of the log density in each [`Role`].
     pub sensitivities: [Column<N>; 4],
+    /// ∂z/∂r, the derivative of z in each role, and that of the potential in r.
+    slope: Column<N>,
+    slopes: [Column<N>; 4],
+    potential_slope: Column<N>,
 }
 
 impl Conditional {
@@ -137,14 +143,23 @@ impl Conditional {
             by_outer * -1.0,
             by_outer * power * inner + by_beyond * beyond + 1.0,
         ];
-        for ((slopes, values), (low, high)) in
-            sensitivities.iter_mut().zip(&parameters).zip(self.bounds)
-        {
+        let (slope, by_angle) =
+            (cosh * stretch * scale * 0.5, cosh * 2.0 + sinh * stretch * beyond);
+        let mut slopes = [
+            slope * -1.0,
+            cosh * stretch * half,
+            by_angle * -1.0,
+            by_angle * power * inner + cosh * stretch * beyond,
+        ];
+        let potential_slope = sensitivities[Role::Shift as usize];
+        for (role, (values, (low, high))) in parameters.iter().zip(self.bounds).enumerate() {
             let is_free = |value: f64| (low < value) & (value < high);
-            *slopes = Column::from_fn(|i| if is_free(values.0[i]) { slopes.0[i] } else { 0.0 });
+            for slopes in [&mut sensitivities[role], &mut slopes[role]] {
+                *slopes = Column::from_fn(|i| if is_free(values.0[i]) { slopes.0[i] } else { 0.0 });
+            }
         }
         let log_slope = sharpness + lightness + (cosh / inner_cosh).ln();
-        Scored { z, log_slope, sensitivities }
+        Scored { z, log_slope, sensitivities, slope, slopes, potential_slope }
     }
 
     /// r and log ∂z/∂r.

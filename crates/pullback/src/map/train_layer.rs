@@ -1,10 +1,11 @@
 //! A squared tensor train as a layer of a map.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
-use super::{Direction, Record, Subset};
+use super::{Chain, Direction, Record, Subset};
 use crate::run::{Error, Result};
-use crate::tensor::{Flow, LogProduct, Rosenblatt, TensorTrain};
+use crate::tensor::{Basis, Flow, LogProduct, Rosenblatt, TensorTrain};
 
 /// The triangular map from N(0, I) to the density ((1 − τ) g²/‖g‖² + τ) ρ, for a tensor train g.
 #[derive(Debug, Clone)]
@@ -26,9 +27,12 @@ impl TrainLayer {
         let cores = self.train.core_arrays();
         let cores =
             cores.map(|(shape, values)| Record::new("core").with_array("values", &shape, values));
-        Record::new("train")
-            .with_parts("cores", cores)
-            .with("basis", self.train.basis())?
+        let (record, bases) = (Record::new("train").with_parts("cores", cores), self.train.bases());
+        let record = match bases.iter().all(|basis| *basis == bases[0]) {
+            true => record.with("basis", bases[0])?,
+            false => record.with("bases", bases)?,
+        };
+        record
             .with("defensive", self.transport.defensive())?
             .with("variables", self.dim())?
             .with("last", self.starts_from == Subset::Last)
@@ -36,7 +40,9 @@ impl TrainLayer {
 
     pub fn from_record(mut record: Record) -> Result<Self> {
         let cores = record.parts("cores", |mut core| core.array("values"))?;
-        let train = TensorTrain::from_core_arrays(record.value("basis")?, cores)?;
+        let bases: Option<Vec<Basis>> = record.value("bases")?;
+        let bases = bases.map_or_else(|| record.value("basis").map(|basis| vec![basis]), Ok)?;
+        let train = TensorTrain::from_core_arrays(&bases, cores)?;
         let (defensive, k): (f64, usize) = (record.value("defensive")?, record.value("variables")?);
         record.require(defensive > 0.0 && defensive < 1.0, "a defensive share between 0 and 1")?;
         record.require((1..=train.dim()).contains(&k), "a core for each variable")?;
@@ -70,13 +76,21 @@ impl TrainLayer {
     /// Transports points of signed tails in place, and multiplies in each one's density ratio to ρ.
     #[inline]
     pub fn transport(&self, direction: Direction, tails: &mut [f64], ratios: &mut [LogProduct]) {
-        let flow = match direction {
-            Direction::Forward => Flow::Quantile,
-            Direction::Inverse => Flow::Cdf,
-        };
         self.reorder(tails);
-        self.transport.transport(flow, tails, ratios);
+        self.transport.transport(flow(direction), tails, ratios);
         self.reorder(tails);
+    }
+
+    /// The chain rule at points u and their reference points. The potential is that of p/ρ.
+    pub fn pull_back(&self, chain: Chain<'_>, sides: [&[f64]; 2], gradients: &mut [f64]) {
+        let mut sides = sides.map(Cow::Borrowed);
+        if self.starts_from == Subset::Last {
+            sides.iter_mut().for_each(|points| self.reorder(points.to_mut()));
+        }
+        self.reorder(gradients);
+        let (flow, [us, rs]) = (flow(chain.direction), &sides);
+        self.transport.pull_back(flow, [us, rs], chain.adds_potential, gradients);
+        self.reorder(gradients);
     }
 
     #[inline]
@@ -84,5 +98,13 @@ impl TrainLayer {
         if self.starts_from == Subset::Last {
             points.chunks_exact_mut(self.transport.dim()).for_each(<[f64]>::reverse);
         }
+    }
+}
+
+#[inline]
+fn flow(direction: Direction) -> Flow {
+    match direction {
+        Direction::Forward => Flow::Quantile,
+        Direction::Inverse => Flow::Cdf,
     }
 }

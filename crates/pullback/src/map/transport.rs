@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use super::batch::check_finite;
 use super::{
-    Conditionals, Direction, Given, Record, Slices, apply, apply_given, differences, unsaveable,
+    Chain, Conditionals, Direction, Given, Record, Slices, apply, apply_given, chain, differences,
+    jacobians, unsaveable,
 };
 use crate::math::normal;
 use crate::math::sobol::Sobol;
@@ -63,13 +64,17 @@ pub trait Map: Debug + Send + Sync {
         _points: &[f64],
         gradients: &mut [f64],
     ) -> Result<()> {
-        let dim = self.dim();
+        // The rows of a Jacobian come with the same point, whose neighbours are mapped only once.
+        let (dim, mut last, mut images) = (self.dim(), &[][..], Vec::new());
         for (r, gradient) in references.chunks_exact(dim).zip(gradients.chunks_exact_mut(dim)) {
             let weights = gradient.to_vec();
             gradient.fill(0.0);
             differences::add_gradient(r, gradient, |probes, values| {
-                self.forward(probes, None)?;
-                for (value, x) in values.iter_mut().zip(probes.chunks_exact(dim)) {
+                if r != last {
+                    self.forward(probes, None)?;
+                    (last, images) = (r, probes.to_vec());
+                }
+                for (value, x) in values.iter_mut().zip(images.chunks_exact(dim)) {
                     *value = x.iter().zip(&weights).map(|(x, weight)| x * weight).sum();
                 }
                 Ok(())
@@ -105,6 +110,15 @@ pub trait Map: Debug + Send + Sync {
             differences::add_gradient(x, gradient, |xs, values| self.log_densities(xs, values))?;
         }
         Ok(())
+    }
+
+    /// Replaces each gradient g by Jᵀ g, where J is the Jacobian of T or of its inverse, and adds the
+    /// gradient of −log p if `chain` asks for it.
+    ///
+    /// Each point has the same number of gradients, one after another. The default is made of the
+    /// three methods above. A map overrides it if they can share their work.
+    fn chain_gradients(&self, chain: Chain<'_>, gradients: &mut [f64]) -> Result<()> {
+        chain::from_parts(self, chain, gradients)
     }
 
     /// The map of the marginal of the first or last `k` variables.
@@ -173,6 +187,18 @@ pub trait Map: Debug + Send + Sync {
     /// The Rosenblatt transport: T⁻¹(x) and −log p(x) for each point.
     fn eval_rt(&self, xs: &[f64]) -> Result<Transported> {
         transported(self, Direction::Inverse, xs)
+    }
+
+    /// The Jacobian of T at each reference point: d × d numbers, with ∂xᵢ/∂rⱼ in row i and column j.
+    fn eval_irt_jac(&self, rs: &[f64]) -> Result<Vec<f64>> {
+        let mut matrices = zeros("rs", &[rs.len(), self.dim()])?;
+        jacobians(self, Direction::Forward, rs, &mut matrices, &Silent).map(|()| matrices)
+    }
+
+    /// The Jacobian of T⁻¹ at each point. Outside the support it is not finite.
+    fn eval_rt_jac(&self, xs: &[f64]) -> Result<Vec<f64>> {
+        let mut matrices = zeros("xs", &[xs.len(), self.dim()])?;
+        jacobians(self, Direction::Inverse, xs, &mut matrices, &Silent).map(|()| matrices)
     }
 
     /// −log p(x) for each point; p is normalised.

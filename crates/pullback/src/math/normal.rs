@@ -84,6 +84,23 @@ pub fn from_signed_tails(values: &mut [f64]) {
     map::<Quantile>(Arch::new(), values);
 }
 
+/// Replaces each u by Φ(−|u|)/φ(u), with the sign of u. It neither underflows nor overflows.
+pub(crate) fn to_signed_mills_ratios(values: &mut [f64]) {
+    map::<Mills>(Arch::new(), values);
+}
+
+struct Mills;
+
+impl Formula for Mills {
+    #[inline(always)]
+    fn at<S: Simd>(u: f64) -> f64 {
+        // The fitted ratio has the right limit, so it also serves beyond its range.
+        let size = if u.abs() > 1e25 { 1e25 } else { u.abs() };
+        let ratio = polynomial::<S, _>(&TAIL_ABOVE, size) / polynomial::<S, _>(&TAIL_BELOW, size);
+        (ratio * std::f64::consts::TAU.sqrt()).copysign(u)
+    }
+}
+
 struct Tail;
 
 impl Formula for Tail {

@@ -119,17 +119,7 @@ impl<'a> Evaluator<'a> {
         values: &mut [f64],
         gradients: &mut [f64],
     ) -> Result<()> {
-        self.tally.evaluations += values.len() as u64;
-        let batch = Batch { points, values, gradients };
-        match batch.values.len() {
-            0 => return Ok(()),
-            _ if self.workers.is_some() => self.call_workers(batch)?,
-            count if count > 1 && self.model.is_concurrent() => self.call_on_threads(batch)?,
-            count if count > 1 && self.model.is_pointwise() => {
-                call_singly(self.model, self.on_error, batch)?
-            }
-            _ => self.tally.evaluations += call(self.model, self.on_error, batch)?,
-        }
+        self.call_model(points, values, gradients)?;
         if self.returns == Returns::Potential {
             values.iter_mut().for_each(|value| *value = -*value);
             gradients.iter_mut().for_each(|slope| *slope = -*slope);
@@ -138,6 +128,28 @@ impl<'a> Evaluator<'a> {
             return Ok(());
         }
         self.settle_unusable(points, values)
+    }
+
+    /// Writes what the model itself returns, and counts the points.
+    #[inline]
+    pub(crate) fn call_model(
+        &mut self,
+        points: &[f64],
+        values: &mut [f64],
+        gradients: &mut [f64],
+    ) -> Result<()> {
+        self.tally.evaluations += values.len() as u64;
+        let batch = Batch { points, values, gradients };
+        match batch.values.len() {
+            0 => {}
+            _ if self.workers.is_some() => self.call_workers(batch)?,
+            count if count > 1 && self.model.is_concurrent() => self.call_on_threads(batch)?,
+            count if count > 1 && self.model.is_pointwise() => {
+                call_singly(self.model, self.on_error, batch)?
+            }
+            _ => self.tally.evaluations += call(self.model, self.on_error, batch)?,
+        }
+        Ok(())
     }
 
     /// The log-likelihood and the residuals at each point.

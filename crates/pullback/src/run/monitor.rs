@@ -63,6 +63,17 @@ pub enum Progress {
         /// The largest standard error.
         standard_error: f64,
     },
+    /// A sweep of cross approximation of a function has ended.
+    Sweep {
+        /// Its position, counted from 1.
+        number: usize,
+        /// The highest rank that it reached.
+        rank: usize,
+        /// The estimated relative error.
+        error: f64,
+        /// Evaluations of the function so far.
+        evaluations: u64,
+    },
     /// A sampler has passed another tenth of its work.
     Sampling {
         /// Steps or draws finished.
@@ -105,6 +116,12 @@ impl fmt::Display for Progress {
             }
             Self::Estimate { draws, standard_error } => {
                 write!(f, "draws {draws:?}: standard error {standard_error:.2e}")
+            }
+            Self::Sweep { number, rank, error, evaluations } => {
+                write!(
+                    f,
+                    "sweep {number}: rank {rank}, error {error:.1e}, {evaluations} evaluations"
+                )
             }
             Self::Sampling { done, total, acceptance_rate } => {
                 write!(f, "sampling: {done} of {total}")?;

@@ -16,7 +16,7 @@
 
 mod file;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
 use std::fs::File;
 use std::io::{BufReader, Read};
@@ -25,6 +25,7 @@ use std::sync::Arc;
 
 use self::file::Refusal;
 use crate::amortised::JointMap;
+use crate::approximate::Ftt;
 use crate::dirt::{Dirt, MixtureMap};
 use crate::distribution::Prior;
 use crate::field::{GaussianField, KarhunenLoeve, LowRankLaplace};
@@ -61,15 +62,12 @@ pub enum SavedMap {
 impl SavedMap {
     /// Reads a file. One that is cut short, damaged, foreign or too new is refused as such.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
-        let open = || File::open(path).and_then(|file| Ok((file.metadata()?.len(), file)));
-        let (len, file) = open().map_err(|source| Error::file(path, source))?;
-        Self::read(path, BufReader::new(file), len)
+        load(path.as_ref(), as_map)
     }
 
     /// Reads what [`to_bytes`] wrote.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        Self::read(Path::new("the saved map"), bytes, bytes.len() as u64)
+        read(Path::new("the saved map"), bytes, bytes.len() as u64, as_map)
     }
 
     /// The map, whatever its type.
@@ -85,15 +83,6 @@ impl SavedMap {
             Self::LowRankLaplace(map) => Arc::new(map),
             Self::Other(map) => map,
         }
-    }
-
-    fn read(path: &Path, source: impl Read, len: u64) -> Result<Self> {
-        (file::read(source, len))
-            .and_then(|record| Self::from_record(record).map_err(file::damaged))
-            .map_err(|refusal| match refusal {
-                Refusal::Unreadable(source) => Error::file(path, source),
-                Refusal::Because(reason) => Error::invalid(path.display().to_string(), reason),
-            })
     }
 
     /// Every kind of map that a file can hold.
@@ -133,4 +122,55 @@ impl Dirt {
             )),
         }
     }
+}
+
+impl Ftt {
+    /// The contents of its file, which has the format of a map's.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        file::write(self.record()?)
+    }
+
+    /// Reads what [`to_bytes`](Self::to_bytes) wrote.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        read(Path::new("the saved FTT"), bytes, bytes.len() as u64, as_ftt)
+    }
+
+    /// Writes it to `path`. A file that is there is replaced, but only once the new one is whole.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        write_atomically(path.as_ref(), &self.to_bytes()?)
+    }
+
+    /// Reads what [`save`](Self::save) wrote.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        load(path.as_ref(), as_ftt)
+    }
+}
+
+type Make<T> = fn(Record) -> Result<T, Refusal>;
+
+fn as_map(record: Record) -> Result<SavedMap, Refusal> {
+    match record.kind.as_str() {
+        "ftt" => Err(Refusal::Because("holds an FTT, not a map".into())),
+        _ => SavedMap::from_record(record).map_err(file::damaged),
+    }
+}
+
+fn as_ftt(record: Record) -> Result<Ftt, Refusal> {
+    match record.kind.as_str() {
+        "ftt" => Ftt::from_record(record).map_err(file::damaged),
+        _ => Err(Refusal::Because("holds a map, not an FTT".into())),
+    }
+}
+
+fn load<T>(path: &Path, make: Make<T>) -> Result<T> {
+    let open = || File::open(path).and_then(|file| Ok((file.metadata()?.len(), file)));
+    let (len, file) = open().map_err(|source| Error::file(path, source))?;
+    read(path, BufReader::new(file), len, make)
+}
+
+fn read<T>(path: &Path, source: impl Read, len: u64, make: Make<T>) -> Result<T> {
+    (file::read(source, len)).and_then(make).map_err(|refusal| match refusal {
+        Refusal::Unreadable(source) => Error::file(path, source),
+        Refusal::Because(reason) => Error::invalid(path.display().to_string(), reason),
+    })
 }

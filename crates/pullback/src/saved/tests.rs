@@ -11,9 +11,9 @@ use crate::distribution::Law;
 use crate::field::Truncation;
 use crate::map::Subset;
 use crate::run::{Purpose, Silent, Stream, stream};
-use crate::{Basis, DirtOptions, JointOptions, SampleOptions, sample};
+use crate::{Basis, DirtOptions, FttOptions, JointOptions, SampleOptions, sample};
 
-static MAPS: LazyLock<Vec<Arc<dyn Map>>> = LazyLock::new(|| one_of_each_kind().unwrap());
+pub static MAPS: LazyLock<Vec<Arc<dyn Map>>> = LazyLock::new(|| one_of_each_kind().unwrap());
 
 fn one_of_each_kind() -> Result<Vec<Arc<dyn Map>>> {
     let laws = [Law::normal(0.0, 1.0)?, Law::gamma(2.0, 3.0)?, Law::uniform(-2.0, 3.0)?];
@@ -27,6 +27,7 @@ fn one_of_each_kind() -> Result<Vec<Arc<dyn Map>>> {
     };
     let one_layer = DirtOptions { betas: Some(vec![1.0]), ..Default::default() };
     let train = build(prior.clone(), one_layer.clone())?;
+    let mixed = DirtOptions { bases: Some(mixed_bases()?), seed: Some(1), ..one_layer.clone() };
     let options = SampleOptions { ess: 100, seed: Some(1), ..Default::default() };
     let mixture = sample(&log_likelihood, prior.clone(), &options, &Silent)?.map;
     let kernel = |s: &f64, t: &f64| (-(s - t).powi(2)).exp();
@@ -43,6 +44,7 @@ fn one_of_each_kind() -> Result<Vec<Arc<dyn Map>>> {
         train.marginal(Subset::Last, 2)?.marginal(Subset::Last, 1)?,
         build(train.clone(), one_layer)?,
         train,
+        Arc::new(Dirt::build(&potential, prior.clone(), &mixed, &Silent)?),
         build(prior.clone(), DirtOptions { max_layers: 3, ..Default::default() })?,
         build(prior.clone(), DirtOptions { max_layers: 3, rotate: true, ..Default::default() })?,
         Arc::new(mixture),
@@ -60,6 +62,10 @@ fn one_of_each_kind() -> Result<Vec<Arc<dyn Map>>> {
     ])
 }
 
+fn mixed_bases() -> Result<Vec<Basis>> {
+    Ok(vec![Basis::fourier(1)?, Basis::lagrange_p(2, 2)?, Basis::legendre(2)?])
+}
+
 /// Uses a map in every way, and keeps the bits of what it gives.
 fn exercise(map: &dyn Map) -> Vec<Option<Vec<u64>>> {
     let rs: Vec<f64> = (0..9 * map.dim()).map(|i| 6.0 * (i as f64).sin()).collect();
@@ -69,6 +75,7 @@ fn exercise(map: &dyn Map) -> Vec<Option<Vec<u64>>> {
         map.eval_irt(&rs).map(|image| [image.points, image.potentials].concat()),
         map.eval_rt(&xs).map(|image| image.points),
         map.eval_potential(&xs),
+        map.eval_rt_jac(&xs),
         map.pull_back_gradients(&rs, &xs, &mut gradients).map(|()| gradients),
         map.marginal(Subset::First, 1).and_then(|marginal| marginal.random(3, 1)),
         map.marginal(Subset::Last, 1).and_then(|marginal| marginal.random(3, 1)),
@@ -182,4 +189,22 @@ fn the_deepest_map_that_is_saved_also_loads() {
         SavedMap::from_bytes(&last).unwrap().into_map().eval_irt(&[2.0]).unwrap().points,
         [2.0]
     );
+}
+
+#[test]
+fn an_inconsistent_ftt_never_panics() {
+    let options = FttOptions { bases: mixed_bases().ok(), seed: Some(1), ..Default::default() };
+    let function = |x: &[f64]| x.iter().sum::<f64>().cos();
+    let ftt = Ftt::approximate(&function, &[[0.0, 1.0]; 3], &options, &Silent).unwrap();
+    let (stream, mut outcomes) = (&mut stream(3, Purpose::Draws, 0), [0; 2]);
+    for _ in 0..1000 {
+        let mut record = ftt.record().unwrap();
+        (0..stream.random_range(1..3)).for_each(|_| mutate(&mut record, stream));
+        let used = Ftt::from_bytes(&file::write(record).unwrap()).and_then(|loaded| {
+            let corner: Vec<f64> = loaded.bounds().iter().map(|side| side[1]).collect();
+            Ok((loaded.integrate(), loaded.eval(&corner)?, loaded.round(0.1, None)?.eval(&corner)?))
+        });
+        outcomes[usize::from(used.is_ok())] += 1;
+    }
+    assert!(outcomes.iter().all(|&count| count > 100), "{outcomes:?}");
 }

@@ -10,6 +10,8 @@
 // Indexing several arrays by one counter is what lets the compiler keep them in registers.
 #![allow(clippy::needless_range_loop)]
 
+use std::sync::{Arc, OnceLock};
+
 use pulp::Simd;
 
 use super::Grid;
@@ -21,21 +23,33 @@ const TOGETHER: usize = 4;
 
 #[derive(Debug)]
 pub struct Conditional {
-    left: usize,
+    pub grid: Arc<Grid>,
+    pub left: usize,
     pub right: usize,
     /// Vectors in a row of length `left`, in one of length `right`, and in a point's products.
-    left_vectors: usize,
+    pub left_vectors: usize,
     pub right_vectors: usize,
     pub product_vectors: usize,
     /// For each span, the C before it, in the layout of [`Self::products`].
     cumulative: Aligned,
     /// The coefficient matrices of H's Bernstein form, each as `right_vectors` columns of `left`
     /// vectors. Neighbouring elements share their end matrices.
-    controls: Aligned,
+    pub controls: Aligned,
+    lanes: usize,
+    transposes: OnceLock<Transposes>,
+}
+
+/// What only derivatives need, so it is made when they are first asked for. Each matrix is held as
+/// `left_vectors` columns of vectors.
+#[derive(Debug)]
+pub struct Transposes {
+    /// The whole of each span's C.
+    pub cumulative: Aligned,
+    pub controls: Aligned,
 }
 
 impl Conditional {
-    pub fn new(core: &Core, grid: &Grid, lanes: usize) -> Self {
+    pub fn new(core: &Core, grid: &Arc<Grid>, lanes: usize) -> Self {
         let (left, right) = (core.left, core.right);
         let (left_vectors, right_vectors) = (left.div_ceil(lanes), right.div_ceil(lanes));
         // A shift of r/2 meets each pair twice, so half of it is enough.
@@ -44,6 +58,9 @@ impl Conditional {
         // Columns are read in pairs, so one spare follows the last.
         let control_count = grid.elements() * grid.basis.order() + 2;
         let mut tables = Self {
+            grid: grid.clone(),
+            lanes,
+            transposes: OnceLock::new(),
             left,
             right,
             left_vectors,
@@ -114,6 +131,39 @@ impl Conditional {
             }
         }
         masses
+    }
+
+    #[inline]
+    pub fn transposes(&self) -> &Transposes {
+        self.transposes.get_or_init(|| self.transpose())
+    }
+
+    #[cold]
+    fn transpose(&self) -> Transposes {
+        let Self { left, right, left_vectors, lanes, .. } = *self;
+        // The place of entry (a, b) in a matrix with `columns` columns.
+        let place = |a: usize, b: usize, columns| ((a / lanes) * columns + b) * lanes + a % lanes;
+        let (square, oblong) = (left_vectors * lanes * left, left_vectors * lanes * right);
+        let mut cumulative = Aligned::zeros(self.grid.spans.len() * square);
+        let forms = self.cumulative.chunks_exact(self.product_vectors * lanes);
+        for (form, matrix) in forms.zip(cumulative.chunks_exact_mut(square)) {
+            for (shift, entries) in form.chunks(left_vectors * lanes).enumerate() {
+                let distinct = if 2 * shift == left { shift } else { left };
+                for (a, entry) in entries[..distinct].iter().enumerate() {
+                    let (b, entry) =
+                        ((a + shift) % left, if shift == 0 { *entry } else { 0.5 * entry });
+                    (matrix[place(a, b, left)], matrix[place(b, a, left)]) = (entry, entry);
+                }
+            }
+        }
+        let given = self.controls.chunks_exact(self.right_vectors * lanes * left);
+        let mut controls = Aligned::zeros(given.len() * oblong);
+        for (given, matrix) in given.zip(controls.chunks_exact_mut(oblong)) {
+            for (a, b) in (0..left).flat_map(|a| (0..right).map(move |b| (a, b))) {
+                matrix[place(a, b, right)] = given[place(b, a, left)];
+            }
+        }
+        Transposes { cumulative, controls }
     }
 
     /// Writes the products G\[a\] G\[(a + shift) mod r\] for shifts up to r/2: every distinct product,

@@ -1,24 +1,48 @@
-//! Cross approximation of a non-negative function known by its logarithm.
+//! Cross approximation of a function on a grid.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, Hasher};
 use std::sync::Arc;
 
-use faer::linalg::solvers::Solve;
 use faer::{Mat, MatRef};
 use rand::RngExt;
 
-use super::train::Core;
-use super::{Grid, TensorTrain};
+use super::interface::{Interface, Pivot};
+use super::rounding::{energies, needed_rank, thin_svd};
+use super::skeleton::{Shape, complete};
+use super::train::{Core, reversed};
 use crate::math::elementary;
-use crate::math::maxvol::maxvol;
+use crate::math::sums::dot;
 use crate::run::{Error, Purpose, Result, stream};
 
 /// The weight of a probe's fibres beside that of the pivots' fibres, which is 1.
 const PROBE_WEIGHT: f64 = 0.3;
 
-/// Writes log g for a batch of points, each given by its coordinates u.
-pub type LogFunction<'a> = dyn FnMut(&[f64], &mut [f64]) -> Result<()> + 'a;
+/// Writes the [`Values`] of g for a batch of points.
+pub type Function<'a> = dyn FnMut(&[f64], &mut [f64]) -> Result<()> + 'a;
+
+/// How a function is known.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Values {
+    Plain,
+    Logarithms,
+}
+
+/// The grid along one coordinate.
+#[derive(Debug)]
+pub struct Axis {
+    /// At least two, in increasing order.
+    pub nodes: Vec<f64>,
+    /// The square root of each node's share in a mean.
+    pub weights: Vec<f64>,
+}
+
+impl Axis {
+    fn nearest(&self, u: f64) -> usize {
+        let above = self.nodes.partition_point(|&node| node < u).clamp(1, self.nodes.len() - 1);
+        above - usize::from(u - self.nodes[above - 1] < self.nodes[above] - u)
+    }
+}
 
 /// How ranks may change in a sweep.
 #[derive(Debug, Clone, Copy)]
@@ -30,47 +54,22 @@ pub struct Growth {
     pub max_rank: usize,
     /// The relative L² error at which each core's singular values are cut.
     pub tolerance: f64,
+    /// For the extended format, the relative error allowed in the span of a block's fibres.
+    pub fibre_tolerance: Option<f64>,
 }
 
-/// A grid point, or the part of one on one side of a core.
-#[derive(Debug, Clone)]
-struct Pivot {
-    /// A node for each coordinate; only those on the pivot's side count.
-    nodes: Vec<u16>,
-    /// The sum of those nodes' keys.
-    key: u64,
-    /// The log of the product of their weights.
-    log_weight: f64,
-    /// The log norm of the interface's functions there.
-    log_norm: f64,
+/// What a sweep found.
+pub struct Swept {
+    /// Values at the nodes, with a mean square of 1.
+    pub cores: Vec<Core>,
+    /// The factor that makes them the function, if that is known by its plain values.
+    pub scale: f64,
+    /// The dimension of the span of each core's functions, if the format is extended.
+    pub basis_dims: Vec<usize>,
+    pub went_forward: bool,
 }
 
-/// Orthonormal functions of the coordinates on one side of a core, known at as many pivots.
-#[derive(Debug, Clone)]
-struct Interface {
-    pivots: Vec<Pivot>,
-    /// Row i holds the functions at pivot i, scaled to unit norm.
-    values: Mat<f64>,
-}
-
-impl Interface {
-    /// The constant function of no coordinates.
-    fn end(dim: usize) -> Self {
-        let pivot = Pivot { nodes: vec![0; dim], key: 0, log_weight: 0.0, log_norm: 0.0 };
-        Self { pivots: vec![pivot], values: Mat::identity(1, 1) }
-    }
-
-    fn unknown() -> Self {
-        Self { pivots: Vec::new(), values: Mat::new() }
-    }
-
-    /// Turns values at the pivots, a row for each, into coefficients of the functions.
-    fn coefficients(&self, values: MatRef<'_, f64>) -> Mat<f64> {
-        self.values.partial_piv_lu().solve(values)
-    }
-}
-
-/// Alternating cross approximation in L²(N(0, I)), with maxvol pivots and residual enrichment.
+/// Alternating cross approximation in the L² norm of the axes, with maxvol pivots and residual enrichment.
 ///
 /// At core k, g is evaluated on (left pivots) × (nodes) × (right pivots and a few probes, points
 /// where the last train was poor). The block is expressed in the orthonormal interfaces on both
@@ -81,7 +80,8 @@ impl Interface {
 /// Dolgov and Savostyanov (2014), "Alternating minimal energy methods for linear systems in higher
 /// dimensions".
 pub struct Cross {
-    grid: Arc<Grid>,
+    pub(super) axes: Vec<Arc<Axis>>,
+    kind: Values,
     /// The coordinates in the order of the next sweep.
     order: Vec<usize>,
     /// What lies ahead of each core of that sweep.
@@ -89,29 +89,41 @@ pub struct Cross {
     /// A random key for each coordinate and node. Their sum names a grid point.
     keys: Vec<Vec<u64>>,
     known: HashMap<u64, usize, BuildHasherDefault<KeyHasher>>,
-    log_values: Vec<f64>,
+    values: Vec<f64>,
+}
+
+/// The points of a core's block: (left pivots) × (nodes) × (columns).
+#[derive(Clone, Copy)]
+struct Block<'a> {
+    coordinate: usize,
+    left: &'a Interface,
+    right: &'a Interface,
+    /// The right pivots, and then the probes.
+    columns: &'a [Pivot],
 }
 
 impl Cross {
-    pub fn new(grid: Arc<Grid>, dim: usize) -> Self {
-        let mut random = stream(0, Purpose::Construction, 0);
-        let keys = (0..dim).map(|_| grid.nodes.iter().map(|_| random.random()).collect()).collect();
+    pub fn new(axes: Vec<Arc<Axis>>, kind: Values) -> Self {
+        let (dim, mut random) = (axes.len(), stream(0, Purpose::Construction, 0));
+        let keys =
+            axes.iter().map(|axis| axis.nodes.iter().map(|_| random.random()).collect()).collect();
         let mut ahead = vec![Interface::unknown(); dim - 1];
         ahead.push(Interface::end(dim));
         Self {
-            grid,
+            axes,
+            kind,
             order: (0..dim).collect(),
             ahead,
             keys,
             known: HashMap::default(),
-            log_values: Vec::new(),
+            values: Vec::new(),
         }
     }
 
     /// Forgets the values of the last function and keeps its pivots.
     pub fn change_function(&mut self) {
         self.known.clear();
-        self.log_values.clear();
+        self.values.clear();
     }
 
     /// An upper bound on the evaluations of the next sweep.
@@ -120,31 +132,30 @@ impl Cross {
         let cores = self.ahead.iter().enumerate().map(|(position, ahead)| {
             let last = position + 1 == self.order.len();
             let columns = if last { 1 } else { column_count(ahead, growth) };
-            let rows = rank * self.grid.nodes.len();
+            let rows = rank * self.axes[self.order[position]].nodes.len();
             rank = columns.min(rows).min(growth.max_rank);
             rows * columns
         });
         cores.sum()
     }
 
-    /// One sweep. `probes` are points u, the most useful first. It gives a multiple of g, or `None`
-    /// if g was zero wherever it looked.
+    /// One sweep. `probes` are points, the most useful first. It gives `None` if g was zero wherever
+    /// it looked.
     pub fn sweep(
         &mut self,
-        log_function: &mut LogFunction<'_>,
+        function: &mut Function<'_>,
         probes: &[f64],
         growth: Growth,
-    ) -> Result<Option<TensorTrain>> {
-        let dim = self.order.len();
-        let size = self.grid.nodes.len();
+    ) -> Result<Option<Swept>> {
+        let (dim, went_forward) = (self.order.len(), self.order[0] == 0);
         let mut probes: Vec<Pivot> =
             probes.chunks_exact(dim).map(|point| self.snap(point)).collect();
         let mut behind = vec![Interface::end(dim)];
-        let mut cores = Vec::with_capacity(dim);
+        let (mut cores, mut basis_dims, mut scale) = (Vec::new(), Vec::new(), 0.0);
         for position in 0..dim {
-            let coordinate = self.order[position];
-            let mut columns = self.ahead[position].pivots.clone();
-            let wanted = column_count(&self.ahead[position], growth);
+            let (coordinate, right) = (self.order[position], self.ahead[position].clone());
+            let (mut columns, axis) = (right.pivots.clone(), self.axes[coordinate].clone());
+            let wanted = column_count(&right, growth);
             for probe in &mut probes {
                 probe.key = probe
                     .key
@@ -154,30 +165,36 @@ impl Cross {
                 }
             }
             let left = &behind[position];
-            let log_block = self.evaluate(log_function, position, &left.pivots, &columns)?;
-            let Some(block) = self.in_interfaces(log_block, left, &self.ahead[position], &columns)
-            else {
-                return Ok(None);
-            };
-            let functions = leading_directions(block, growth)?;
-            let rank = left.pivots.len();
-            cores.push(Core::from_fn(rank, functions.ncols(), size, |a, b, node| {
-                functions[(node * rank + a, b)] / self.grid.weights[node]
+            let block = Block { coordinate, left, right: &right, columns: &columns };
+            let (scaled, peak, span) = self.sample(function, block, growth.fibre_tolerance)?;
+            let Some((block, norm)) = self.in_interfaces(&scaled, block) else { return Ok(None) };
+            let svd = thin_svd(block.as_ref())?;
+            let kept = needed_rank(&energies(&svd), growth.tolerance, growth.max_rank);
+            let (functions, rank) = (svd.U().subcols(0, kept).to_owned(), left.pivots.len());
+            cores.push(Core::from_fn(rank, kept, axis.nodes.len(), |a, b, node| {
+                functions[(node * rank + a, b)] / axis.weights[node]
             }));
+            basis_dims.push(span);
             if position + 1 < dim {
-                behind.push(self.next_interface(left, coordinate, &functions));
+                behind.push(left.extended((coordinate, &axis, &self.keys[coordinate]), &functions));
+            } else {
+                let sign = dot(functions.col_as_slice(0), block.col_as_slice(0));
+                scale = (peak.exp() * norm).copysign(sign);
             }
         }
-        let train = TensorTrain { grid: self.grid.clone(), cores };
-        let in_order = self.order[0] == 0;
         behind.reverse();
         self.ahead = behind;
         self.order.reverse();
-        Ok(Some(if in_order { train } else { train.reversed() }))
+        if !went_forward {
+            cores = reversed(&cores);
+            basis_dims.reverse();
+        }
+        Ok(Some(Swept { cores, scale, basis_dims, went_forward }))
     }
 
     fn snap(&self, point: &[f64]) -> Pivot {
-        let nodes: Vec<u16> = point.iter().map(|&u| self.grid.nearest(u) as u16).collect();
+        let nodes: Vec<u16> =
+            point.iter().zip(&self.axes).map(|(&u, axis)| axis.nearest(u) as u16).collect();
         let key = nodes
             .iter()
             .zip(&self.keys)
@@ -185,82 +202,125 @@ impl Cross {
         Pivot { nodes, key, log_weight: 0.0, log_norm: 0.0 }
     }
 
-    /// log g with a row for each (node, left pivot) and a column for each right pivot. No grid
-    /// point is evaluated twice.
+    /// The block as [`Self::scale`] gives it, and the dimension of its fibres' span.
+    fn sample(
+        &mut self,
+        function: &mut Function<'_>,
+        block: Block<'_>,
+        fibre_tolerance: Option<f64>,
+    ) -> Result<(Vec<f64>, f64, usize)> {
+        let (columns, rows) = (block.columns.len(), block.left.pivots.len());
+        let size = self.axes[block.coordinate].nodes.len();
+        let zero = if self.kind == Values::Plain { 0.0 } else { f64::NEG_INFINITY };
+        let (mut values, mut peak) = (vec![zero; columns * size * rows], 0.0);
+        let (scaled, span) = match fibre_tolerance {
+            None => {
+                self.evaluate(function, block, |_| true, &mut values)?;
+                (self.scale(&values, block, &mut peak), size)
+            }
+            Some(tolerance) => complete(Shape { columns, size, rows }, tolerance, |wanted| {
+                self.evaluate(function, block, |place| wanted[place], &mut values)?;
+                Ok(self.scale(&values, block, &mut peak))
+            })?,
+        };
+        Ok((scaled, peak, span))
+    }
+
+    /// Writes the `wanted` entries, in C order of (column, node, left pivot). No grid point is
+    /// evaluated twice.
     fn evaluate(
         &mut self,
-        log_function: &mut LogFunction<'_>,
-        position: usize,
-        left: &[Pivot],
-        right: &[Pivot],
-    ) -> Result<Mat<f64>> {
-        let (coordinate, nodes) = (self.order[position], &self.grid.nodes);
-        let first_new = self.log_values.len();
-        let mut places = vec![0; right.len() * nodes.len() * left.len()];
-        let mut points = Vec::with_capacity(places.len() * self.order.len());
-        self.known.reserve(places.len());
+        function: &mut Function<'_>,
+        Block { coordinate, left, columns: right, .. }: Block<'_>,
+        wanted: impl Fn(usize) -> bool,
+        block: &mut [f64],
+    ) -> Result<()> {
+        let (left, nodes) = (&left.pivots[..], &self.axes[coordinate].nodes);
+        let (first_new, count) =
+            (self.values.len(), (0..block.len()).filter(|&at| wanted(at)).count());
+        let (mut places, mut points) = (Vec::with_capacity(count), Vec::new());
+        points.try_reserve_exact(count * self.order.len()).map_err(|_| {
+            let reason =
+                format!("is too large for this basis: {count} points do not fit in memory");
+            Error::invalid("the rank", reason)
+        })?;
+        self.known.reserve(count);
         // Points with the same first coordinates come together, so that maps can share their work.
         let (height, forward) = (nodes.len() * left.len(), self.order[0] == 0);
         let (leading, trailing) = if forward { (left, right) } else { (right, left) };
-        let at_nodes =
-            |indices: &[u16]| indices.iter().map(|&node| nodes[usize::from(node)]).collect();
+        let at_nodes = |pivot: &Pivot, range: std::ops::Range<usize>| -> Vec<f64> {
+            range.map(|k| self.axes[k].nodes[usize::from(pivot.nodes[k])]).collect()
+        };
         let endings: Vec<Vec<f64>> =
-            trailing.iter().map(|tail| at_nodes(&tail.nodes[coordinate + 1..])).collect();
+            trailing.iter().map(|tail| at_nodes(tail, coordinate + 1..self.axes.len())).collect();
         for (i, head) in leading.iter().enumerate() {
-            let mut beginning: Vec<f64> = at_nodes(&head.nodes[..=coordinate]);
+            let mut beginning = at_nodes(head, 0..coordinate + 1);
             for (node, key) in self.keys[coordinate].iter().enumerate() {
                 beginning[coordinate] = nodes[node];
                 for (j, (tail, ending)) in trailing.iter().zip(&endings).enumerate() {
                     let (row, column) = if forward { (i, j) } else { (j, i) };
+                    let place = column * height + node * left.len() + row;
+                    if !wanted(place) {
+                        continue;
+                    }
                     let entry = self.known.entry(key.wrapping_add(head.key).wrapping_add(tail.key));
-                    places[column * height + node * left.len() + row] =
-                        *entry.or_insert_with(|| {
-                            points.extend_from_slice(&beginning);
-                            points.extend_from_slice(ending);
-                            self.log_values.push(f64::NEG_INFINITY);
-                            self.log_values.len() - 1
-                        });
+                    let slot = entry.or_insert_with(|| {
+                        points.extend_from_slice(&beginning);
+                        points.extend_from_slice(ending);
+                        self.values.push(f64::NEG_INFINITY);
+                        self.values.len() - 1
+                    });
+                    places.push((place, *slot));
                 }
             }
         }
-        log_function(&points, &mut self.log_values[first_new..])?;
-        Ok(Mat::from_fn(height, right.len(), |row, column| {
-            self.log_values[places[column * height + row]]
-        }))
+        if !points.is_empty() {
+            function(&points, &mut self.values[first_new..])?;
+        }
+        places.into_iter().for_each(|(place, slot)| block[place] = self.values[slot]);
+        Ok(())
+    }
+
+    /// g times the nodes' weights, over the norms of the interfaces. The pivots' columns are divided
+    /// by their largest entry, whose log goes to `shared_peak`, and each probe's column by its own.
+    fn scale(&self, values: &[f64], block: Block<'_>, shared_peak: &mut f64) -> Vec<f64> {
+        let Block { coordinate, left, right, columns } = block;
+        let row_shifts: Vec<f64> = (self.axes[coordinate].weights.iter().map(|weight| weight.ln()))
+            .flat_map(|log_weight| left.pivots.iter().map(move |pivot| log_weight - pivot.log_norm))
+            .collect();
+        let mut scaled = values.to_vec();
+        if self.kind == Values::Plain {
+            scaled.iter_mut().for_each(|value| *value = value.abs());
+            elementary::ln(&mut scaled);
+        }
+        let mut peaks = Vec::with_capacity(columns.len());
+        for (logs, pivot) in scaled.chunks_exact_mut(row_shifts.len()).zip(columns) {
+            logs.iter_mut()
+                .zip(&row_shifts)
+                .for_each(|(log, shift)| *log += shift - pivot.log_norm);
+            peaks.push(logs.iter().copied().fold(f64::MIN, f64::max));
+        }
+        let known = right.pivots.len();
+        *shared_peak = peaks[..known].iter().copied().fold(f64::MIN, f64::max);
+        peaks[..known].fill(*shared_peak);
+        for (logs, peak) in scaled.chunks_exact_mut(row_shifts.len()).zip(peaks) {
+            logs.iter_mut().for_each(|log| *log -= peak);
+        }
+        elementary::exp(&mut scaled);
+        if self.kind == Values::Plain {
+            scaled.iter_mut().zip(values).for_each(|(size, value)| *size = size.copysign(*value));
+        }
+        scaled
     }
 
     /// The block in orthonormal coordinates, so that its singular values measure L² error. The
-    /// pivots' columns share a norm of 1, and each probe's column is scaled on its own.
-    fn in_interfaces(
-        &self,
-        mut block: Mat<f64>,
-        left: &Interface,
-        right: &Interface,
-        columns: &[Pivot],
-    ) -> Option<Mat<f64>> {
-        let (rank, size, known) = (left.pivots.len(), self.grid.nodes.len(), right.pivots.len());
-        let row_shifts: Vec<f64> = (self.grid.weights.iter().map(|weight| weight.ln()))
-            .flat_map(|log_weight| left.pivots.iter().map(move |pivot| log_weight - pivot.log_norm))
-            .collect();
-        let mut peaks = Vec::with_capacity(columns.len());
-        for (column, pivot) in columns.iter().enumerate() {
-            let values = block.col_as_slice_mut(column);
-            values
-                .iter_mut()
-                .zip(&row_shifts)
-                .for_each(|(value, shift)| *value += shift - pivot.log_norm);
-            peaks.push(values.iter().copied().fold(f64::MIN, f64::max));
-        }
-        let shared_peak = peaks[..known].iter().copied().fold(f64::MIN, f64::max);
-        peaks[..known].fill(shared_peak);
-        let mut scaled = Vec::with_capacity(block.nrows() * block.ncols());
-        for (column, peak) in peaks.iter().enumerate() {
-            scaled.extend(block.col_as_slice(column).iter().map(|value| value - peak));
-        }
-        elementary::exp(&mut scaled);
-
+    /// pivots' columns are divided by their norm, which comes with it, and each probe's by its own.
+    fn in_interfaces(&self, scaled: &[f64], block: Block<'_>) -> Option<(Mat<f64>, f64)> {
+        let Block { coordinate, left, right, columns } = block;
+        let (rank, known) = (left.pivots.len(), right.pivots.len());
+        let size = self.axes[coordinate].nodes.len();
         let solved =
-            left.coefficients(MatRef::from_column_major_slice(&scaled, rank, size * columns.len()));
+            left.coefficients(MatRef::from_column_major_slice(scaled, rank, size * columns.len()));
         let mut block = Mat::from_fn(rank * size, columns.len(), |row, column| {
             solved[(row % rank, column * size + row / rank)]
         });
@@ -271,6 +331,7 @@ impl Cross {
         let groups = [(0, known, 1.0)]
             .into_iter()
             .chain((known..columns.len()).map(|probe| (probe, 1, PROBE_WEIGHT)));
+        let shared_norm = block.subcols(0, known).norm_l2();
         for (first, count, weight) in groups {
             let mut group = block.subcols_mut(first, count);
             let norm = group.norm_l2();
@@ -280,69 +341,12 @@ impl Cross {
                 group.fill(0.0);
             }
         }
-        (block.norm_max() > 0.0).then_some(block)
-    }
-
-    /// Extends `left` by one coordinate, to the functions whose coefficients are `functions`.
-    fn next_interface(
-        &self,
-        left: &Interface,
-        coordinate: usize,
-        functions: &Mat<f64>,
-    ) -> Interface {
-        let (rank, size) = (left.pivots.len(), self.grid.nodes.len());
-        let mut values = Mat::zeros(rank * size, functions.ncols());
-        for column in 0..functions.ncols() {
-            let product = &left.values
-                * MatRef::from_column_major_slice(functions.col_as_slice(column), rank, size);
-            for (node, rows) in values.col_as_slice_mut(column).chunks_exact_mut(rank).enumerate() {
-                rows.copy_from_slice(product.col_as_slice(node));
-            }
-        }
-        let log_sizes: Vec<f64> =
-            left.pivots.iter().map(|pivot| pivot.log_norm + pivot.log_weight).collect();
-        let peak = log_sizes.iter().copied().fold(f64::MIN, f64::max);
-        let sizes: Vec<f64> =
-            log_sizes.iter().map(|log_size| (log_size - peak).exp().max(1e-8)).collect();
-        let weighted = Mat::from_fn(rank * size, values.ncols(), |row, column| {
-            values[(row, column)] * sizes[row % rank]
-        });
-
-        let rows = maxvol(weighted.as_ref());
-        let norms: Vec<f64> =
-            rows.iter().map(|&row| values.row(row).norm_l2().max(f64::MIN_POSITIVE)).collect();
-        let pivots = rows.iter().zip(&norms).map(|(row, norm)| {
-            let (node, mut pivot) = (row / rank, left.pivots[row % rank].clone());
-            pivot.nodes[coordinate] = node as u16;
-            pivot.key = pivot.key.wrapping_add(self.keys[coordinate][node]);
-            pivot.log_weight += self.grid.weights[node].ln();
-            pivot.log_norm += (norm / self.grid.weights[node]).ln();
-            pivot
-        });
-        Interface {
-            pivots: pivots.collect(),
-            values: Mat::from_fn(rows.len(), rows.len(), |i, j| values[(rows[i], j)] / norms[i]),
-        }
+        (block.norm_max() > 0.0).then_some((block, shared_norm))
     }
 }
 
 fn column_count(ahead: &Interface, growth: Growth) -> usize {
     (ahead.pivots.len() + growth.kick).max(growth.min_columns)
-}
-
-/// The left singular vectors that `growth` keeps.
-fn leading_directions(block: Mat<f64>, growth: Growth) -> Result<Mat<f64>> {
-    let svd = block
-        .thin_svd()
-        .map_err(|_| Error::Failed("a singular value decomposition did not converge".into()))?;
-    let energies: Vec<f64> = svd.S().column_vector().iter().map(|value| value * value).collect();
-    let mut allowance = growth.tolerance.powi(2) * energies.iter().sum::<f64>();
-    let dropped = energies.iter().rev().take_while(|&energy| {
-        allowance -= energy;
-        allowance > 0.0
-    });
-    let rank = (energies.len() - dropped.count()).clamp(1, growth.max_rank);
-    Ok(svd.U().subcols(0, rank).to_owned())
 }
 
 /// The keys are random already.

@@ -1,4 +1,4 @@
-//! The geometry of a basis: its elements, nodes and mass matrix.
+//! The geometry of a piecewise basis in a map: its elements, nodes and mass matrix.
 //!
 //! The first and last elements are the constant tails. A position is measured by the probability
 //! from one end of the line or the other, so that both tails keep full relative precision.
@@ -45,8 +45,7 @@ impl Grid {
     pub fn new(basis: Basis) -> Self {
         let (order, size) = (basis.order(), basis.size());
         let edges = half_edges(basis.num_elems());
-        let positions: Vec<f64> =
-            (0..=order).map(|i| 0.5 - 0.5 * (PI * i as f64 / order as f64).cos()).collect();
+        let positions = element_nodes(order);
         let lagrange: Vec<_> = (0..=order).map(|m| lagrange_polynomial(&positions, m)).collect();
         let (points, point_weights) = xsf::roots_legendre(order + 1);
         let quadrature = (points.iter().zip(point_weights))
@@ -91,12 +90,6 @@ impl Grid {
     pub(super) fn node_of(&self, element: usize, i: usize) -> usize {
         let order = self.basis.order();
         (element * order + i).saturating_sub(order).min(self.basis.size() - 1)
-    }
-
-    /// The index of the node nearest to `u`.
-    pub fn nearest(&self, u: f64) -> usize {
-        let above = self.nodes.partition_point(|&node| node < u).clamp(1, self.nodes.len() - 1);
-        above - usize::from(u - self.nodes[above - 1] < self.nodes[above] - u)
     }
 
     fn assemble_mass(&mut self) {
@@ -145,6 +138,22 @@ impl Grid {
         let later = node + 1..values.len().min(node + self.basis.order() + 1);
         later.map(|row| self.mass_factor[row][row - node] * values[row]).sum()
     }
+}
+
+/// Where the nodes lie in an element that runs from 0 to 1.
+pub fn element_nodes(order: usize) -> Vec<f64> {
+    (0..=order).map(|i| 0.5 - 0.5 * (PI * i as f64 / order as f64).cos()).collect()
+}
+
+/// The coordinate u at each position t from −1 to 1. Elements are equally long in t.
+pub fn coordinates(positions: &[f64]) -> Vec<f64> {
+    let half = 0.5 - xsf::ndtr(-REACH / SPREAD);
+    positions.iter().map(|t| SPREAD * xsf::ndtri(0.5 + half * t)).collect()
+}
+
+/// The log density of t under N(0, 1), up to a constant, at the coordinate `u`.
+pub fn log_density_of_position(u: f64) -> f64 {
+    0.5 * ((u / SPREAD).powi(2) - u * u)
 }
 
 fn spans(half_edges: &[f64], count: usize) -> Vec<Span> {

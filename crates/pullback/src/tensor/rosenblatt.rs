@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use pulp::{Arch, Simd, WithSimd};
 
+use super::TensorTrain;
 use super::conditional::Conditional;
 use super::element::{LINEAR_TERMS, MAX_TERMS};
 use super::roster::Roster;
 use super::stages::{Group, Stages};
-use super::{Grid, TensorTrain};
 use crate::math::lanes::{Aligned, Lanes, lane_count};
 
 /// The most vectors of points that go through each stage together, which hides its latency.
@@ -57,12 +57,13 @@ fn rescale(factor: &mut f64, log: &mut f64) {
 /// transports".
 #[derive(Debug, Clone)]
 pub struct Rosenblatt {
-    grid: Arc<Grid>,
-    conditionals: Vec<Arc<Conditional>>,
-    defensive: f64,
-    arch: Arch,
+    pub(super) conditionals: Vec<Arc<Conditional>>,
+    pub(super) defensive: f64,
+    pub(super) arch: Arch,
+    /// Whether every basis is of order 1.
+    pub(super) is_linear: bool,
     /// Numbers in a point's row vector G, which is stored twice over.
-    row_len: usize,
+    pub(super) row_len: usize,
     /// The most vectors of scratch that one point needs in any core.
     product_vectors: usize,
     result_vectors: usize,
@@ -75,19 +76,23 @@ impl Rosenblatt {
 
     pub(super) fn for_arch(mut train: TensorTrain, defensive: f64, arch: Arch) -> Self {
         train.orthonormalise();
-        let TensorTrain { grid, cores } = train;
+        let TensorTrain { grids, cores } = train;
         let lanes = lane_count(arch);
-        let conditionals: Vec<_> =
-            cores.iter().map(|core| Arc::new(Conditional::new(core, &grid, lanes))).collect();
+        let conditionals: Vec<_> = cores
+            .iter()
+            .zip(&grids)
+            .map(|(core, grid)| Arc::new(Conditional::new(core, grid, lanes)))
+            .collect();
         let most = |of: fn(&Conditional) -> usize| {
             conditionals.iter().map(|core| of(core)).max().unwrap_or(1)
         };
         let right_vectors = most(|core| core.right_vectors);
+        let order = most(|core| core.grid.basis.order());
         Self {
             row_len: 2 * right_vectors * lanes,
             product_vectors: most(|core| core.product_vectors),
-            result_vectors: ((grid.basis.order() + 1) * right_vectors).next_multiple_of(2),
-            grid,
+            result_vectors: ((order + 1) * right_vectors).next_multiple_of(2),
+            is_linear: order == 1,
             conditionals,
             defensive,
             arch,
@@ -104,7 +109,7 @@ impl Rosenblatt {
 
     /// The transport of the marginal of the first `k` coordinates.
     pub fn leading(&self, k: usize) -> Self {
-        Self { conditionals: self.conditionals[..k].to_vec(), grid: self.grid.clone(), ..*self }
+        Self { conditionals: self.conditionals[..k].to_vec(), ..*self }
     }
 
     /// Transports points of signed tails in place, and multiplies each one's product by its density.
@@ -115,7 +120,7 @@ impl Rosenblatt {
             static SCRATCH: RefCell<Scratch> = RefCell::default();
         }
         SCRATCH.with_borrow_mut(|scratch| {
-            let (linear, alone) = (self.grid.basis.order() == 1, densities.len() == 1);
+            let (linear, alone) = (self.is_linear, densities.len() == 1);
             let pass = Pass { map: self, flow, tails, densities, scratch };
             match (linear, alone) {
                 (true, true) => self.arch.dispatch(Compiled::<LINEAR_TERMS, true>(pass)),
@@ -204,7 +209,7 @@ impl Pass<'_> {
                     group.tail = Lanes::from_array(simd, values);
                     group.floor = Lanes::from_array(simd, floors[at]);
                 }
-                let (grid, rows) = (&*map.grid, &mut rows[first * P * row_len..]);
+                let (grid, rows) = (&*core.grid, &mut rows[first * P * row_len..]);
                 let mut stages =
                     Stages { simd, grid, core, groups, rows, row_len, products, results };
                 stages.transport(flow);

@@ -18,7 +18,7 @@ use crate::math::lanes::Lanes;
 /// No more groups search together than have their products in this much of the L1 cache.
 const CACHED_BYTES: usize = 20 << 10;
 /// A conditional density never falls below this, which bounds what one layer does to a tail.
-const MIN_FLOOR: f64 = 1e-40;
+pub const MIN_FLOOR: f64 = 1e-40;
 /// Beyond this mass, 1 − mass has lost too many digits, and is summed from the other end instead.
 const NEARLY_ALL: f64 = 0.999;
 

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use rand::RngExt;
 
 use super::train::Core;
-use super::{Basis, Cross, Flow, Grid, Growth, LogProduct, Rosenblatt, TensorTrain};
+use super::{Basis, Flow, Grid, Growth, LogProduct, Rosenblatt, TensorTrain, TrainCross};
 use crate::map::{Direction, Subset, TrainLayer};
 use crate::math::lanes::instruction_sets;
+use crate::math::normal::{from_signed_tails, to_signed_tails};
 use crate::run::{Purpose, Stream, fill_normal, stream};
 
 fn grid(order: usize, num_elems: usize) -> Arc<Grid> {
@@ -23,13 +24,14 @@ fn random_train(grid: Arc<Grid>, ranks: &[usize], random: &mut Stream) -> Tensor
         fill_normal(random, &mut core.values);
         core
     });
-    TensorTrain { cores: cores.collect(), grid }
+    let cores: Vec<_> = cores.collect();
+    TensorTrain { grids: vec![grid; cores.len()], cores }
 }
 
 /// g at probabilities v, by Lagrange's formula.
 fn value(train: &TensorTrain, vs: &[f64]) -> f64 {
-    let nodes: Vec<f64> = train.grid.nodes.iter().map(|&u| xsf::ndtr(u)).collect();
-    let order = train.grid.basis.order();
+    let nodes: Vec<f64> = train.grids[0].nodes.iter().map(|&u| xsf::ndtr(u)).collect();
+    let order = train.grids[0].basis.order();
     let mut row = vec![1.0];
     for (core, v) in train.cores.iter().zip(vs) {
         let v = v.clamp(nodes[0], nodes[nodes.len() - 1]);
@@ -66,7 +68,7 @@ fn marginal(train: &TensorTrain, vs: &[Option<f64>]) -> f64 {
     let Some(free) = vs.iter().position(Option::is_none) else {
         return value(train, &vs.iter().flatten().copied().collect::<Vec<_>>()).powi(2);
     };
-    integral(&train.grid, 1.0, &|v| {
+    integral(&train.grids[0], 1.0, &|v| {
         marginal(train, &[&vs[..free], &[Some(v)], &vs[free + 1..]].concat())
     })
 }
@@ -129,7 +131,8 @@ fn distribution_functions_and_densities_agree_with_quadrature() {
         let (mut cdfs, mut log_densities) = (Vec::new(), Vec::new());
         for vs in probabilities(&tails).chunks(dim) {
             for k in 0..dim {
-                let mass = integral(&train.grid, vs[k], &|v| leading(&[&vs[..k], &[v]].concat()));
+                let mass =
+                    integral(&train.grids[0], vs[k], &|v| leading(&[&vs[..k], &[v]].concat()));
                 cdfs.push(mass / leading(&vs[..k]));
             }
             log_densities.push(leading(vs).ln());
@@ -173,9 +176,9 @@ fn first_and_last_marginals_agree_with_quadrature_and_have_unit_mass() {
                 all[first..].iter_mut().zip(vs).for_each(|(slot, &v)| *slot = Some(v));
                 assert_close(&[density(vs)], &[0.99 * marginal(&train, &all) / norm + 0.01], 1e-10);
             }
-            let mass = integral(&train.grid, 1.0, &|v| match k {
+            let mass = integral(&train.grids[0], 1.0, &|v| match k {
                 1 => density(&[v]),
-                _ => integral(&train.grid, 1.0, &|w| density(&[v, w])),
+                _ => integral(&train.grids[0], 1.0, &|w| density(&[v, w])),
             });
             assert_close(&[mass], &[1.0], 1e-12);
         }
@@ -247,9 +250,11 @@ fn tails_keep_their_digits_across_the_centre_and_densities_do_not_overflow() {
     let (grid, dim) = (grid(1, 30), 300);
     let bump = |_, _, node: usize| (-4.0 * (grid.nodes[node] + 2.5).powi(2)).exp();
     let cores = vec![Core::from_fn(1, 1, grid.basis.size(), bump); dim];
-    let single =
-        Rosenblatt::new(TensorTrain { grid: grid.clone(), cores: cores[..1].to_vec() }, 1e-30);
-    let map = Rosenblatt::new(TensorTrain { grid, cores }, 1e-4);
+    let single = Rosenblatt::new(
+        TensorTrain { grids: vec![grid.clone()], cores: cores[..1].to_vec() },
+        1e-30,
+    );
+    let map = Rosenblatt::new(TensorTrain { grids: vec![grid; dim], cores }, 1e-4);
     for exponent in 1..40 {
         let mut tails = vec![0.3; dim];
         tails[dim - 1] = 0.1f64.powi(exponent);
@@ -277,14 +282,15 @@ fn the_cross_recovers_a_function_of_low_rank_at_any_scale() {
         };
         product(-2.0) + 0.5 * product(0.0) + 2.0 * product(2.5)
     };
-    let growth = Growth { kick: 2, min_columns: 1, max_rank: 10, tolerance: 1e-11 };
+    let growth =
+        Growth { kick: 2, min_columns: 1, max_rank: 10, tolerance: 1e-11, fibre_tolerance: None };
     for (grid, dim, offset) in [(grid(1, 12), 5, 0.0), (grid(3, 3), 4, 1e3), (grid(1, 7), 1, -1e3)]
     {
         let mut random = stream(5, Purpose::Draws, 0);
         let (mut cross, mut seen, mut train) =
-            (Cross::new(grid.clone(), dim), HashSet::new(), None);
+            (TrainCross::new(&vec![grid.basis; dim]), HashSet::new(), None);
         for sweep in 0..4 {
-            let (mut probes, budget) = (vec![0.0; 32 * dim], seen.len() + cross.cost(growth));
+            let (mut probes, budget) = (vec![0.0; 32 * dim], seen.len() + cross.cross.cost(growth));
             fill_normal(&mut random, &mut probes);
             let mut log_g = |points: &[f64], values: &mut [f64]| {
                 for (point, value) in points.chunks(dim).zip(values) {
@@ -318,11 +324,64 @@ fn the_cross_recovers_a_function_of_low_rank_at_any_scale() {
 
 #[test]
 fn the_cross_says_when_it_finds_only_zeros() {
-    let growth = Growth { kick: 2, min_columns: 2, max_rank: 4, tolerance: 0.0 };
+    let growth =
+        Growth { kick: 2, min_columns: 2, max_rank: 4, tolerance: 0.0, fibre_tolerance: None };
     let mut zero = |_: &[f64], values: &mut [f64]| {
         values.fill(f64::NEG_INFINITY);
         Ok(())
     };
-    let train = Cross::new(grid(1, 6), 2).sweep(&mut zero, &[0.0, 1.0, -1.0, 2.0], growth);
+    let train =
+        TrainCross::new(&[grid(1, 6).basis; 2]).sweep(&mut zero, &[0.0, 1.0, -1.0, 2.0], growth);
     assert!(train.unwrap().is_none());
+}
+
+/// The potential of a layer, plus a weighted sum of its images.
+fn weighted_images(
+    map: &Rosenblatt,
+    flow: Flow,
+    point: &[f64],
+    weights: &[f64],
+) -> (f64, Vec<f64>) {
+    let mut tails = point.to_vec();
+    to_signed_tails(&mut tails);
+    let (mut images, log_ratio) = send(map, flow, &tails);
+    from_signed_tails(&mut images);
+    (
+        images.iter().zip(weights).map(|(image, weight)| image * weight).sum::<f64>()
+            - log_ratio[0],
+        images,
+    )
+}
+
+#[test]
+fn gradients_agree_with_differences_for_every_instruction_set() {
+    // Elements of order 8 keep only 11 digits, so the step is long and the difference of high order.
+    const STEP: f64 = 1e-5;
+    for (case, (train, _)) in (0..).zip(random_cases(6)) {
+        let (dim, mut random) = (train.dim(), stream(7, Purpose::Draws, case));
+        let mut numbers = vec![0.0; 2 * dim];
+        fill_normal(&mut random, &mut numbers);
+        let (point, weights) = numbers.split_at_mut(dim);
+        point.iter_mut().for_each(|u| *u *= [1.0, 2.0, 7.0][case as usize % 3]);
+        for (arch, flow) in instruction_sets()
+            .into_iter()
+            .flat_map(|arch| [(arch, Flow::Quantile), (arch, Flow::Cdf)])
+        {
+            let map = Rosenblatt::for_arch(train.clone(), 1e-2, arch);
+            let (images, mut gradient) =
+                (weighted_images(&map, flow, point, weights).1, weights.to_vec());
+            let sides = if flow == Flow::Cdf { [&*point, &images] } else { [&images, &*point] };
+            map.pull_back(flow, sides, true, &mut gradient);
+            let difference = |k: usize| {
+                let at = |step: f64| {
+                    let mut moved = point.to_vec();
+                    moved[k] += step;
+                    weighted_images(&map, flow, &moved, weights).0
+                };
+                (8.0 * (at(STEP) - at(-STEP)) - at(2.0 * STEP) + at(-2.0 * STEP)) / (12.0 * STEP)
+            };
+            let size = gradient.iter().fold(1.0, |size: f64, slope| size.max(slope.abs()));
+            assert_close(&gradient, &(0..dim).map(difference).collect::<Vec<_>>(), 1e-5 * size);
+        }
+    }
 }

@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
-use faer::{Mat, MatRef};
+use faer::linalg::matmul::matmul;
+use faer::{Accum, Mat, MatMut, MatRef, Par};
 
+use super::basis::share;
 use super::{Basis, Grid};
 use crate::run::{Error, Result};
 
@@ -15,7 +17,7 @@ const MAX_RANK: usize = 512;
 pub struct Core {
     pub left: usize,
     pub right: usize,
-    size: usize,
+    pub size: usize,
     /// Entry (a, b) at node j is `values[(a * right + b) * size + j]`.
     pub values: Vec<f64>,
 }
@@ -39,6 +41,63 @@ impl Core {
     pub fn function(&self, a: usize, b: usize) -> &[f64] {
         &self.values[(a * self.right + b) * self.size..][..self.size]
     }
+
+    /// The first rows and columns.
+    pub fn block(&self, left: usize, right: usize) -> Self {
+        let mut values = Vec::with_capacity(left * right * self.size);
+        for row in self.values.chunks_exact(self.right * self.size).take(left) {
+            values.extend_from_slice(&row[..right * self.size]);
+        }
+        Self { left, right, size: self.size, values }
+    }
+
+    /// The core with `matrix` applied to each of its functions.
+    pub fn transformed(&self, matrix: &Mat<f64>) -> Self {
+        let (size, count) = (matrix.nrows(), self.left * self.right);
+        let mut values = vec![0.0; size * count];
+        let functions = MatRef::from_column_major_slice(&self.values, self.size, count);
+        let product = MatMut::from_column_major_slice_mut(&mut values, size, count);
+        matmul(product, Accum::Replace, matrix, functions, 1.0, Par::Seq);
+        Self { size, values, ..*self }
+    }
+
+    /// What [`cores_from_arrays`] takes for it.
+    pub fn array(&self) -> ([usize; 3], &[f64]) {
+        ([self.left, self.right, self.size], &self.values)
+    }
+}
+
+/// Checks cores, each with its shape: left rank, right rank and the size of its basis.
+pub fn cores_from_arrays(
+    bases: &[Basis],
+    arrays: Vec<([usize; 3], Vec<f64>)>,
+) -> Result<Vec<Core>> {
+    let (mut rank, mut cores) = (1, Vec::new());
+    let bases = Basis::for_each_variable(bases, arrays.len())?;
+    for (([left, right, size], values), basis) in arrays.into_iter().zip(bases) {
+        if left != rank || size != basis.size() || !(1..=MAX_RANK).contains(&right) {
+            let reason = format!("cannot have shape {:?} there", [left, right, size]);
+            return Err(Error::invalid(format!("core {}", cores.len()), reason));
+        }
+        rank = right;
+        cores.push(Core { left, right, size, values });
+    }
+    if cores.is_empty() || rank != 1 {
+        return Err(Error::invalid("a train", "must end with a core of rank 1"));
+    }
+    Ok(cores)
+}
+
+/// The cores of the same function of the coordinates in the opposite order.
+pub fn reversed(cores: &[Core]) -> Vec<Core> {
+    let transpose = |core: &Core| {
+        let mut values = Vec::with_capacity(core.values.len());
+        for b in 0..core.right {
+            (0..core.left).for_each(|a| values.extend_from_slice(core.function(a, b)));
+        }
+        Core { left: core.right, right: core.left, size: core.size, values }
+    };
+    cores.iter().rev().map(transpose).collect()
 }
 
 /// g(u) = H₁(u₁) ⋯ H_d(u_d), a product of matrices of functions of one coordinate each.
@@ -46,35 +105,28 @@ impl Core {
 /// Bigoni, Engsig-Karup and Marzouk (2016), "Spectral tensor-train decomposition".
 #[derive(Debug, Clone)]
 pub struct TensorTrain {
-    pub(super) grid: Arc<Grid>,
+    pub(super) grids: Vec<Arc<Grid>>,
     pub(super) cores: Vec<Core>,
 }
 
 impl TensorTrain {
-    /// The train with these cores, each with its shape: left rank, right rank and nodes.
-    pub fn from_core_arrays(basis: Basis, arrays: Vec<([usize; 3], Vec<f64>)>) -> Result<Self> {
-        let (mut rank, mut cores) = (1, Vec::new());
-        for ([left, right, size], values) in arrays {
-            if left != rank || size != basis.size() || !(1..=MAX_RANK).contains(&right) {
-                let reason = format!("cannot have shape {:?} there", [left, right, size]);
-                return Err(Error::invalid(format!("core {}", cores.len()), reason));
-            }
-            rank = right;
-            cores.push(Core { left, right, size, values });
+    /// The train with these cores, and one basis for all of them or one for each.
+    pub fn from_core_arrays(bases: &[Basis], arrays: Vec<([usize; 3], Vec<f64>)>) -> Result<Self> {
+        if !bases.iter().all(|basis| basis.family().is_piecewise()) {
+            return Err(Error::invalid("a train", "must have piecewise bases"));
         }
-        if cores.is_empty() || rank != 1 {
-            return Err(Error::invalid("a train", "must end with a core of rank 1"));
-        }
-        Ok(Self { grid: Arc::new(Grid::new(basis)), cores })
+        let cores = cores_from_arrays(bases, arrays)?;
+        let bases = Basis::for_each_variable(bases, cores.len())?;
+        Ok(Self { grids: share(&bases, |basis| Arc::new(Grid::new(basis))), cores })
     }
 
     /// What [`Self::from_core_arrays`] takes.
     pub fn core_arrays(&self) -> impl Iterator<Item = ([usize; 3], &[f64])> {
-        self.cores.iter().map(|core| ([core.left, core.right, core.size], &core.values[..]))
+        self.cores.iter().map(Core::array)
     }
 
-    pub fn basis(&self) -> Basis {
-        self.grid.basis
+    pub fn bases(&self) -> Vec<Basis> {
+        self.grids.iter().map(|grid| grid.basis).collect()
     }
 
     pub fn dim(&self) -> usize {
@@ -88,20 +140,16 @@ impl TensorTrain {
 
     /// The same function of the coordinates in the opposite order.
     pub fn reversed(&self) -> Self {
-        let size = self.grid.basis.size();
-        let transpose = |core: &Core| {
-            Core::from_fn(core.right, core.left, size, |a, b, node| core.function(b, a)[node])
-        };
-        Self { grid: self.grid.clone(), cores: self.cores.iter().rev().map(transpose).collect() }
+        Self { grids: self.grids.iter().rev().cloned().collect(), cores: reversed(&self.cores) }
     }
 
     /// Scales g to unit norm under N(0, I), and arranges that ∫ Hₖ Hₖᵀ ρ = I for every core.
     ///
     /// Then the integral of g² over the coordinates after k is ‖H₁ ⋯ Hₖ‖².
     pub(super) fn orthonormalise(&mut self) {
-        let size = self.grid.basis.size();
         let mut carried = Mat::<f64>::identity(1, 1);
-        for core in self.cores.iter_mut().rev() {
+        for (core, grid) in self.cores.iter_mut().zip(&self.grids).rev() {
+            let size = core.size;
             let mut unfolded = Mat::zeros(carried.nrows() * size, core.left);
             for (a, row) in core.values.chunks_exact(core.right * size).enumerate() {
                 let product =
@@ -109,14 +157,14 @@ impl TensorTrain {
                 for (b, function) in unfolded.col_as_slice_mut(a).chunks_exact_mut(size).enumerate()
                 {
                     function.copy_from_slice(product.col_as_slice(b));
-                    self.grid.to_orthonormal(function);
+                    grid.to_orthonormal(function);
                 }
             }
             let factors = unfolded.qr();
             let rows = factors.compute_thin_Q();
             let mut values: Vec<f64> =
                 (0..rows.ncols()).flat_map(|a| rows.col_as_slice(a)).copied().collect();
-            values.chunks_exact_mut(size).for_each(|function| self.grid.to_nodal(function));
+            values.chunks_exact_mut(size).for_each(|function| grid.to_nodal(function));
             *core = Core { left: rows.ncols(), right: carried.nrows(), size, values };
             carried = factors.thin_R()
                 * faer::Scale(factors.thin_R().norm_max().max(f64::MIN_POSITIVE).recip());

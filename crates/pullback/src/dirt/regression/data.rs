@@ -159,7 +159,7 @@ impl Data {
             }
             let mut log_density = Values::ZERO + component.log_height();
             for (j, (conditional, &r)) in component.bend.0.iter().zip(rs).enumerate() {
-                let Scored { z, log_slope, sensitivities } = conditional.score(&view.inputs, r);
+                let Scored { z, log_slope, sensitivities, .. } = conditional.score(&view.inputs, r);
                 log_density += log_slope - z * z * 0.5;
                 view.sensitivities[j] = sensitivities;
                 view.inputs[j + 1] = conditional.input(r);

@@ -1,6 +1,7 @@
 //! The gradient of the log target, in the coordinates that chains move in.
 
 use super::Target;
+use crate::map::{Chain, Direction};
 use crate::math::sums::sum_over;
 use crate::model::States;
 use crate::model::states::resize;
@@ -63,13 +64,11 @@ impl Target<'_> {
         if let Some(prior) = self.prior {
             prior.add_log_density_gradients(points, likelihood)?;
         }
-        map.pull_back_gradients(references, points, likelihood)?;
         base.iter_mut().zip(references).for_each(|(slope, r)| *slope = -r);
-        if self.problem.prior.is_none() || self.prior.is_some() {
-            map.add_log_det_gradients(references, points, likelihood)?;
-            likelihood.iter_mut().zip(references).for_each(|(slope, r)| *slope += r);
-        }
-        Ok(())
+        // With ρ as the base measure, the likelihood is the target over the map's density.
+        let adds_potential = self.problem.prior.is_none() || self.prior.is_some();
+        let chain = Chain::new(Direction::Forward, references);
+        map.chain_gradients(Chain { images: Some(points), adds_potential, ..chain }, likelihood)
     }
 
     /// Forward differences, at d more evaluations for each state of positive density. Kernels stay
