@@ -298,3 +298,50 @@ fn through_pieces<S: Simd>(
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rand::RngExt;
+
+    use super::*;
+    use crate::math::lanes::instruction_sets;
+    use crate::run::{Purpose, stream};
+    use crate::tensor::Growth;
+
+    #[test]
+    fn every_instruction_set_evaluates_a_train_of_mixed_bases() -> Result<()> {
+        // It has rank 11, which fills no whole number of vectors or tiles.
+        let f = |x: &[f64]| {
+            let angle = std::f64::consts::TAU * x.iter().sum::<f64>();
+            (0..6).map(|k| (f64::from(k) * angle + 1.0).sin()).sum::<f64>()
+        };
+        let (even, odd) = (Basis::lagrange_p(8, 40)?, Basis::lagrange_p(7, 60)?);
+        let bases = [even, Basis::fourier(6)?, Basis::legendre(50)?, odd, even];
+        let (domain, mut random) =
+            (Domain::new(&[[0.0, 1.0]; 5], &bases)?, stream(1, Purpose::Draws, 0));
+        let points: Vec<f64> = (0..5 * 77).map(|_| random.random()).collect();
+        let mut function = |xs: &[f64], values: &mut [f64]| {
+            values.iter_mut().zip(xs.chunks(5)).for_each(|(value, x)| *value = f(x));
+            Ok(())
+        };
+        for fibre_tolerance in [None, Some(1e-12)] {
+            let growth = Growth {
+                kick: 0,
+                min_columns: 20,
+                max_rank: 20,
+                tolerance: 1e-11,
+                fibre_tolerance,
+            };
+            let mut cross = domain.cross();
+            let swept = cross.sweep(&mut function, &points, growth)?;
+            let whole = FunctionTrain::new(domain.clone(), &cross, swept)?;
+            for arch in instruction_sets() {
+                let (train, mut values) = (whole.round(1e-9, 20).0, [0.0; 77]);
+                assert_eq!(train.ranks(), [11; 4]);
+                arch.dispatch(Evaluation { train: &train, points: &points, values: &mut values });
+                assert!(values.iter().zip(points.chunks(5)).all(|(v, x)| (v - f(x)).abs() < 1e-8));
+            }
+        }
+        Ok(())
+    }
+}
