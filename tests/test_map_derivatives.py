@@ -30,7 +30,7 @@ def trains(first_guess=NORMAL, **settings):
     return pb.DIRT(potential, first_guess, **settings, **QUIET)
 
 
-def bent(first_guess=LAWS, **settings):
+def bent(first_guess=CORRELATED, **settings):
     dirt = pb.DIRT(potential, first_guess, **settings, **QUIET)
     assert {"affine", "polynomial"} <= {layer.kind for layer in dirt.report.layers}
     return dirt
