@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::sparse::SparseFactor;
 use super::{add_scaled, dot};
-use crate::map::{Map, Record, check_mean, unsaveable};
+use crate::map::{Chain, Map, Record, check_mean, unsaveable};
 use crate::math::normal;
 use crate::run::{Error, Purpose, Result, fill_normal, stream, with_scratch};
 
@@ -164,6 +164,10 @@ impl Map for GaussianField {
                 self.factor.solve_transposed(pull).map(|()| add_scaled(gradient, -1.0, pull))
             })
         })
+    }
+
+    fn chain_gradients(&self, chain: Chain<'_>, gradients: &mut [f64]) -> Result<()> {
+        chain.through_affine(self, gradients, |gradient| self.factor.solve_transposed(gradient))
     }
 
     fn is_affine(&self) -> bool {

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use faer::{Mat, Side};
 use serde::{Deserialize, Serialize};
 
-use super::chain::update;
 use super::{Chain, Direction, Map, Record, Subset, check_marginal_size};
 use crate::math::normal;
 use crate::math::triangular::{Triangular, lower_root};
@@ -247,17 +246,10 @@ impl Map for Affine {
     }
 
     fn chain_gradients(&self, chain: Chain<'_>, gradients: &mut [f64]) -> Result<()> {
-        if chain.is_forward() {
-            self.pull_back_gradients(&[], &[], gradients)?;
-        }
-        if chain.adds_potential {
-            let rs = if chain.is_forward() { chain.inputs } else { &chain.sides(self)?[0] };
-            update(gradients, rs, self.dim(), |slope, r| slope + r);
-        }
-        if !chain.is_forward() {
-            gradients.chunks_exact_mut(self.dim()).for_each(|g| self.factor.solve_transposed(g));
-        }
-        Ok(())
+        chain.through_affine(self, gradients, |gradient| {
+            self.factor.solve_transposed(gradient);
+            Ok(())
+        })
     }
 
     fn marginal(&self, subset: Subset, k: usize) -> Result<Arc<dyn Map>> {

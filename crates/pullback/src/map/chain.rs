@@ -50,6 +50,26 @@ impl<'a> Chain<'a> {
         Ok(if self.is_forward() { [inputs, images] } else { [images, inputs] })
     }
 
+    /// The chain rule through x = mean + L r. `solve` replaces one gradient g by L⁻ᵀ g.
+    pub(crate) fn through_affine(
+        self,
+        map: &dyn Map,
+        gradients: &mut [f64],
+        solve: impl Fn(&mut [f64]) -> Result<()>,
+    ) -> Result<()> {
+        if self.is_forward() {
+            map.pull_back_gradients(&[], &[], gradients)?;
+        }
+        if self.adds_potential {
+            let rs = if self.is_forward() { self.inputs } else { &self.sides(map)?[0] };
+            update(gradients, rs, map.dim(), |slope, r| slope + r);
+        }
+        if self.is_forward() {
+            return Ok(());
+        }
+        gradients.chunks_exact_mut(map.dim()).try_for_each(solve)
+    }
+
     /// Does `work`, which goes through a map beneath another one. Such a map contributes its density
     /// over ρ, at its outputs `us`.
     pub(crate) fn over_reference(
@@ -71,12 +91,7 @@ impl<'a> Chain<'a> {
 
 /// Combines each of a point's gradients, entry by entry, with that point's row of `values`.
 #[inline]
-pub(crate) fn update(
-    gradients: &mut [f64],
-    values: &[f64],
-    dim: usize,
-    combine: impl Fn(f64, f64) -> f64,
-) {
+fn update(gradients: &mut [f64], values: &[f64], dim: usize, combine: impl Fn(f64, f64) -> f64) {
     let len = (gradients.len() / values.len().max(1)).max(1) * dim;
     for (gradients, values) in gradients.chunks_exact_mut(len).zip(values.chunks_exact(dim)) {
         for gradient in gradients.chunks_exact_mut(dim) {
