@@ -149,7 +149,7 @@ def saving_rows() -> list[list[object]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cases", nargs="+", default=["2,4", "8,4", "4,16"], help="each d,rank")
+    parser.add_argument("--cases", nargs="+", default=["2,4", "4,16"], help="each d,rank")
     parser.add_argument("--bases", nargs="+", choices=BASES, default=list(BASES))
     parser.add_argument("--seconds", type=float, default=0.1, help="spent on repeats of a figure")
     options = parser.parse_args()
