@@ -50,6 +50,8 @@ impl MultilevelMCMC<'_> {
         let hierarchy = hierarchy.with_entries(problems.collect());
         let options = MultilevelOptions { seed: Some(session.seed()), ..options.clone() };
         let sampler = MultilevelMCMC::new(&hierarchy, kernels, options)?;
+        // The terms may run on threads of their own.
+        session.allow_any_order();
         let memory: &Memory = &session.memory();
         session.run(|| sampler.run_with(x0, goal, Some(memory), &session))
     }
@@ -77,6 +79,8 @@ impl MultilevelMonteCarlo<'_> {
         let hierarchy = hierarchy.with_entries(models.collect());
         let options = MultilevelOptions { seed: Some(session.seed()), ..options.clone() };
         let sampler = MultilevelMonteCarlo::new(&hierarchy, options)?;
+        // The terms may run on threads of their own.
+        session.allow_any_order();
         let memory: &Memory = &session.memory();
         session.run(|| sampler.run_with(goal, Some(memory), &session))
     }
