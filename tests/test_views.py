@@ -137,6 +137,17 @@ def test_the_plot_of_a_map_shows_each_layer():
     assert {"first guess", "layer 1, β = 0.2", "layer 2, β = 1", "a", "b"} <= set(texts(figure))
 
 
+@pytest.mark.filterwarnings("ignore::pullback.PullbackWarning")
+def test_the_plot_of_levels_shows_the_terms_of_the_chosen_entry():
+    levels = [lambda xs, h=h: xs * (1 - h) for h in (0.5, 0.25, 0.125)]
+    estimator = pb.MultilevelMonteCarlo(levels, PRIOR, costs=[1, 4, 16], vectorized=True, **QUIET)
+    result = estimator.run(num_samples=200)
+    figure = result.plot(result.names[1])
+    variances = figure.axes[1].lines[0].get_ydata()
+    np.testing.assert_array_equal(variances, result.table["variance"][:, 1])
+    assert result.names[1] in texts(figure)
+
+
 def test_a_missing_library_is_named_with_its_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "arviz", None)
     with pytest.raises(ModuleNotFoundError, match=r"needs arviz.*extra 'arviz'"):

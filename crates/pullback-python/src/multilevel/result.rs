@@ -203,6 +203,16 @@ impl PyMultilevelResult {
         PySummary(py.detach(|| self.0.summary()))
     }
 
+    /// A matplotlib figure of each term's mean, variance, draws and cost, for one `entry` of the
+    /// quantity: a name or an index, by default the first.
+    #[pyo3(signature = (entry = None))]
+    fn plot<'py>(
+        this: &Bound<'py, Self>,
+        entry: Option<&Bound<'py, PyAny>>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        crate::views::show(this.py(), ("levels", "plot"), (this, entry))
+    }
+
     fn __repr__(&self, py: Python<'_>) -> String {
         let (summary, table) = (self.summary(py).0.truncated(REPR_ROWS), self.0.table());
         format!("{:?}\n{summary}\nterms of {}:\n{table}", self.0, self.0.names()[table.entry])
