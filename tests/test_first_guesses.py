@@ -169,3 +169,13 @@ def test_a_custom_map_says_what_it_lacks():
         own.eval_potential([0, 0])
     with pytest.raises(ValueError, match="triangular=True"):
         own.marginal(1)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_log_det_that_is_wrong_on_one_side_of_a_kink_is_refused(sign):
+    def forward(rs):
+        return np.where(sign * rs > 0, 3 * rs, rs)
+
+    pb.CustomMap(1, forward, lambda rs: np.where(sign * rs[:, 0] > 0, np.log(3), 0))
+    with pytest.raises(ValueError, match="log determinant"):
+        pb.CustomMap(1, forward, lambda rs: np.zeros(len(rs)))

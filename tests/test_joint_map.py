@@ -2,6 +2,7 @@
 
 import pickle
 import runpy
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -145,6 +146,17 @@ def test_a_posterior_resumes_from_its_store(joint, tmp_path):
     with pytest.raises(TimeoutError):
         posterior(store=pb.Store(tmp_path, max_seconds=1e-9))
     assert np.array_equal(posterior(store=tmp_path).xs, posterior().xs)
+
+
+def test_rare_data_keep_both_of_their_modes():
+    def forward(xs):
+        return np.column_stack([xs[:, 0] ** 2 + xs[:, 1], xs[:, 1]])
+
+    joint = pb.JointMap(forward, pb.Gaussian([0, 0]), 0.1, vectorized=True, **QUIET)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "these data are unlike")
+        result = joint.posterior(forward, [11, 0], 4000, vectorized=True, **QUIET)
+    assert abs(result.mean()[0]) < 4 * result.standard_error()[0] and result.evaluations > 5000
 
 
 def test_strange_data_and_a_poor_map_are_warned_of(joint):

@@ -163,8 +163,10 @@ impl PyJointMap {
         let result = outcome::run(py, threads, verbose, MCMCResult::warnings, |monitor| {
             self.0.posterior_stored(store.as_ref(), &*forward, &y, n, &options, monitor)
         })?;
-        let map = self.0.condition(&y, Subset::First).map_err(to_python)?;
-        PyMCMCResult::set_map(&result, Bound::new(py, PyMap { map })?.as_any())?;
+        if !self.0.is_rare(&y).map_err(to_python)? {
+            let map = self.0.condition(&y, Subset::First).map_err(to_python)?;
+            PyMCMCResult::set_map(&result, Bound::new(py, PyMap { map })?.as_any())?;
+        }
         Ok(result)
     }
 

@@ -153,6 +153,7 @@ fn build(mut target: Target, noise: &Affine, options: &JointOptions) -> Result<J
         varied: Arc::new(runs.varied),
         mixture: Arc::new(mixture),
         report,
+        rarity: Default::default(),
     })
 }
 

@@ -1,9 +1,9 @@
 //! The built map of data and parameters, and its conditionals.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use crate::dirt::Stop;
-use crate::inference::{PcnOptions, run_pcn};
+use crate::inference::{PcnOptions, SampleOptions, run_pcn, sample};
 use crate::map::{
     Affine, Composition, Conditionals, Direction, GaussianMixture, Lifted, Map, ReadMap, Record,
     Subset, Subspace, add_ratios, check_marginal_size, outside_support,
@@ -21,6 +21,10 @@ const PRIOR_SHARE: f64 = 0.03;
 const LEAST_PRIOR_SHARE: f64 = 1e-4;
 /// Data are strange if noise alone puts them so far from every component with less than this chance.
 const STRANGE: f64 = 1e-8;
+/// Data are rare if their density is among the lowest 20 of 2000 that the map predicts.
+const RARE: (usize, usize) = (20, 2000);
+/// With more informed directions, the density of data says little about where their posterior is.
+const MOST_JUDGED: usize = 16;
 
 /// How a [`JointMap`] was built, and how good it is.
 #[derive(Debug, Clone, PartialEq)]
@@ -71,6 +75,8 @@ pub struct JointMap {
     /// The law of the coordinates within `varied` and then `informed`.
     pub(super) mixture: Arc<GaussianMixture>,
     pub(super) report: JointReport,
+    /// The potential of the data above which they are rare.
+    pub(super) rarity: OnceLock<f64>,
 }
 
 impl JointMap {
@@ -101,6 +107,9 @@ impl JointMap {
 
     /// Takes `n` exact draws for each chain from the posterior given `y`, at one run of `forward`
     /// each. It is [`run_cirt_pcn`](crate::run_cirt_pcn) with the map's own prior and noise.
+    ///
+    /// Few runs of the build came near rare data, so the conditional may lack one of their modes.
+    /// They get a map of their own, from [`sample`].
     pub fn posterior(
         &self,
         forward: &dyn Quantity,
@@ -124,8 +133,41 @@ impl JointMap {
     ) -> Result<MCMCResult, Stopped> {
         let conditional = self.condition(y, Subset::First)?;
         let likelihood = GaussianLikelihood::new(forward, self.data.moved_to(y.to_vec()));
-        let problem = InferenceProblem::new(&likelihood, &*self.prior).pullback(&*conditional)?;
-        run_pcn(store, &problem, &*conditional, n, options, monitor)
+        let through = |map: &dyn Map| {
+            let problem = InferenceProblem::new(&likelihood, &*self.prior).pullback(map)?;
+            run_pcn(store, &problem, map, n, options, monitor)
+        };
+        if !self.is_rare(y)? {
+            return through(&*conditional);
+        }
+        // With the build's seed, a run that resumes gets the same map.
+        let (on_error, seed) = (options.on_error, Some(self.report.seed));
+        let settings = SampleOptions { ess: 400, on_error, seed, ..Default::default() };
+        let own = sample(&likelihood, self.prior.clone(), &settings, monitor)
+            .map_err(|stopped| stopped.error)?;
+        let mut chains = through(&own.map)?.preceded_by(own.tally().clone(), None);
+        chains.add_map_warnings(conditional.warnings());
+        chains.add_map_warnings(&own.map_warnings);
+        Ok(chains)
+    }
+
+    /// Whether [`posterior`](Self::posterior) gives these data a map of their own.
+    pub fn is_rare(&self, y: &[f64]) -> Result<bool> {
+        self.check_block("y", Subset::First, y.len())?;
+        if self.informed_dim() > MOST_JUDGED {
+            return Ok(false);
+        }
+        let (predicted, mut whitened) = (self.mixture.leading(self.varied.dim())?, y.to_vec());
+        let limit = match self.rarity.get() {
+            Some(&limit) => limit,
+            None => {
+                let mut potentials = predicted.eval_potential(&predicted.random(RARE.1, 0)?)?;
+                let limit = *potentials.select_nth_unstable_by(RARE.1 - RARE.0, f64::total_cmp).1;
+                *self.rarity.get_or_init(|| limit)
+            }
+        };
+        self.data.inverse(&mut whitened, None)?;
+        Ok(predicted.eval_potential(&self.varied.project(&whitened))?[0] > limit)
     }
 
     pub(crate) fn from_record(mut record: Record, read: ReadMap) -> Result<Self> {
@@ -144,7 +186,7 @@ impl JointMap {
             seed: record.value("seed")?,
             warnings: record.value("warnings")?,
         };
-        Ok(Self { prior, informed, data, varied, mixture, report })
+        Ok(Self { prior, informed, data, varied, mixture, report, rarity: OnceLock::new() })
     }
 
     fn of_data(&self) -> Result<Lifted> {

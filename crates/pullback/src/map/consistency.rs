@@ -4,10 +4,14 @@ use faer::Mat;
 
 use super::{Map, Subset};
 use crate::math::normal;
-use crate::run::{Error, Purpose, Result, fill_normal, stream};
+use crate::run::{Error, Purpose, Result, fill_normal, stream, zeros};
 
-/// A part fails only if it does so at all of this many points, since one may lie on a kink.
-const POINTS: usize = 3;
+/// The pairs of opposite points that are tried, with few variables and with many.
+const PAIRS: (usize, usize) = (6, 1);
+const FEW_VARIABLES: usize = 64;
+/// A point that fails is moved this far and tried again, since it may lie on a kink.
+const NUDGE: f64 = 0.02;
+const TRIES: usize = 4;
 /// The step of central differences, and the errors allowed. They admit single precision.
 const STEP: f64 = 1e-3;
 const LOG_DET_ERROR: f64 = 0.01;
@@ -21,26 +25,43 @@ const MOST_DIFFERENCED: usize = 1024;
 /// asked, it also tries the inverse, and the claim that the map `is_triangular`.
 pub fn check_consistency(map: &dyn Map, has_inverse: bool, is_triangular: bool) -> Result<()> {
     let (dim, mut stream) = (map.dim(), stream(0, Purpose::Construction, 0));
-    let mut outcome = Ok(());
-    for _ in 0..POINTS {
-        let mut r = crate::run::zeros("dim", &[dim])?;
-        fill_normal(&mut stream, &mut r);
-        let image = map.eval_irt(&r)?;
-        if image.points.iter().chain(&image.potentials).any(|value| !value.is_finite()) {
-            return Err(Error::invalid("the map", format!("is not finite at {r:?}")));
+    let (mut r, mut nudge) = (zeros("dim", &[dim])?, zeros("dim", &[dim])?);
+    for at in 0..2 * if dim <= FEW_VARIABLES { PAIRS.0 } else { PAIRS.1 } {
+        match at % 2 {
+            0 => fill_normal(&mut stream, &mut r),
+            _ => r.iter_mut().for_each(|r| *r = -*r),
         }
-        let (x, log_det) = (image.points, normal::log_density(&r) + image.potentials[0]);
-        let mut fault = log_det_fault(map, &r, log_det)?;
-        if fault.is_none() && has_inverse && !is_near(&map.eval_rt(&x)?.points, &r) {
-            fault = Some(format!("has an inverse that does not lead back to {r:?}"));
+        for tries in 1.. {
+            let Some(fault) = fault_at(map, &r, has_inverse, is_triangular)? else { break };
+            if tries == TRIES {
+                return Err(Error::invalid("the map", fault));
+            }
+            fill_normal(&mut stream, &mut nudge);
+            r.iter_mut().zip(&nudge).for_each(|(r, nudge)| *r += NUDGE * nudge);
         }
-        if fault.is_none() && is_triangular {
-            fault = triangle_fault(map, &r, &x)?;
-        }
-        let Some(fault) = fault else { return Ok(()) };
-        outcome = Err(Error::invalid("the map", fault));
     }
-    outcome
+    Ok(())
+}
+
+fn fault_at(
+    map: &dyn Map,
+    r: &[f64],
+    has_inverse: bool,
+    is_triangular: bool,
+) -> Result<Option<String>> {
+    let image = map.eval_irt(r)?;
+    if image.points.iter().chain(&image.potentials).any(|value| !value.is_finite()) {
+        return Err(Error::invalid("the map", format!("is not finite at {r:?}")));
+    }
+    let (x, log_det) = (image.points, normal::log_density(r) + image.potentials[0]);
+    let mut fault = log_det_fault(map, r, log_det)?;
+    if fault.is_none() && has_inverse && !is_near(&map.eval_rt(&x)?.points, r) {
+        fault = Some(format!("has an inverse that does not lead back to {r:?}"));
+    }
+    if fault.is_none() && is_triangular {
+        fault = triangle_fault(map, r, &x)?;
+    }
+    Ok(fault)
 }
 
 fn is_near(found: &[f64], wanted: &[f64]) -> bool {
