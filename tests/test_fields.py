@@ -133,6 +133,12 @@ def test_a_hundred_thousand_unknowns_need_no_square_matrix():
     assert run(linear.problem, kernel, 10, laplace.mode, chains=1).acceptance_rate == 1
 
 
+def test_the_default_start_leaves_the_saddle_of_a_symmetric_model():
+    likelihood = pb.GaussianLikelihood(lambda x: [x[0] * x[1]], [1.0], 0.1)
+    mode = pb.LowRankLaplace(likelihood, pb.Gaussian([0, 0])).mode
+    np.testing.assert_allclose(np.abs(mode), np.sqrt(0.99), atol=0.01)
+
+
 def test_doubts_are_warned_of():
     linear = sharp(20)
     with pytest.warns(pb.PullbackWarning, match="raise max_rank"):
@@ -143,7 +149,7 @@ def test_doubts_are_warned_of():
         run(Linear([[0.0]], [0]).problem, pb.DILIKernel(), 50, burn_in=0)
     with pytest.warns(pb.PullbackWarning, match="not a mode"):
         pb.LowRankLaplace(
-            lambda x: -((x[0] ** 2 - 4) ** 2), pb.Gaussian(0), lambda x: 16 * x - 4 * x**3
+            lambda x: -((x[0] ** 2 - 4) ** 2), pb.Gaussian(0), lambda x: 16 * x - 4 * x**3, x0=[0]
         )
     with pytest.warns(pb.PullbackWarning, match="not a mode"):
         pb.LowRankLaplace(lambda x: -((x[0] - 3) ** 2), pb.Gaussian(0), lambda x: 2 * (x - 3))

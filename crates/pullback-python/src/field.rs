@@ -123,7 +123,7 @@ fn along_last_axis<'py>(
 /// the prior's plus a matrix of low rank. It is a Map.
 ///
 /// The first three arguments and `vectorized` are as for an InferenceProblem. The search begins at
-/// `x0`, by default the prior's centre. At most `max_rank` (100) eigenpairs of the Hessian are kept,
+/// `x0`, by default near the prior's centre. At most `max_rank` (100) eigenpairs of the Hessian are kept,
 /// with eigenvalues larger in size than `threshold` (0.1).
 #[pyclass(name = "LowRankLaplace", module = "pullback", extends = PyMap, frozen)]
 pub struct PyLowRankLaplace(pub Arc<LowRankLaplace>);

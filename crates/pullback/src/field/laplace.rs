@@ -6,8 +6,11 @@ use super::{Eigenpairs, Hessian, Truncation, add_scaled, dot};
 use crate::map::{Map, ReadMap, Record, add_ratios};
 use crate::math::normal;
 use crate::model::{InferenceProblem, Model, OnError, States, Target};
-use crate::run::{Error, Monitor, Purpose, Result, stream};
+use crate::run::{Error, Monitor, Purpose, Result, fill_normal, stream};
 
+/// The default start is this many deviations from the centre, where a symmetric model has a saddle
+/// that a Gauss-Newton Hessian cannot tell from a mode.
+const OFF_CENTRE: f64 = 0.01;
 const MAX_NEWTON_STEPS: usize = 200;
 const MAX_CONJUGATE_STEPS: usize = 200;
 const MAX_HALVINGS: usize = 40;
@@ -37,7 +40,7 @@ pub struct LowRankLaplace {
 }
 
 impl LowRankLaplace {
-    /// Climbs from `x0`, or else from T(0), by Newton's method with conjugate gradients.
+    /// Climbs from `x0`, or else from near T(0), by Newton's method with conjugate gradients.
     pub fn fit(
         log_likelihood: &dyn Model,
         prior: Arc<dyn Map>,
@@ -128,7 +131,9 @@ fn start(target: &mut Target, x0: Option<&[f64]>) -> Result<States> {
     let mut state = States::new(dim);
     match x0 {
         None => {
-            state.reset(1)?.fill(0.0);
+            let position = state.reset(1)?;
+            fill_normal(&mut stream(0, Purpose::Start, 0), position);
+            position.iter_mut().for_each(|u| *u *= OFF_CENTRE);
             target.evaluate(&mut state)?;
         }
         Some(x0) if x0.len() == dim && x0.iter().all(|x| x.is_finite()) => {
@@ -142,7 +147,7 @@ fn start(target: &mut Target, x0: Option<&[f64]>) -> Result<States> {
     }
     Err(Error::invalid(
         "x0",
-        "must be a point of positive density; by default it is the prior's centre",
+        "must be a point of positive density; by default it is near the prior's centre",
     ))
 }
 
