@@ -89,6 +89,17 @@ fn squared_jumps(draws: &Draws) -> Vec<f64> {
     pairs.map(|(variance, kurtosis)| (variance * kurtosis).max(0.0)).collect()
 }
 
+/// Whether over half of a column's values are equal, by the majority vote of Boyer and Moore (1991).
+fn is_mostly_one_value(draws: &Draws, at: usize) -> bool {
+    let values = || draws.points().map(|row| row[at]);
+    let (candidate, _) = values().fold((0.0, 0_usize), |(candidate, lead), value| match lead {
+        0 => (value, 1),
+        _ if value == candidate => (candidate, lead + 1),
+        _ => (candidate, lead - 1),
+    });
+    2 * values().filter(|&value| value == candidate).count() > draws.len()
+}
+
 fn raise(all: &mut [f64], others: &[f64]) {
     all.iter_mut().zip(others).for_each(|(one, other)| *one = one.max(*other));
 }
@@ -98,8 +109,8 @@ fn raise(all: &mut [f64], others: &[f64]) {
 /// Coupled chains agree for long stretches, so a correction's mean is made of rare jumps, and a run
 /// that has seen few of them underrates its error. Each error therefore counts two jumps more than
 /// were seen, as large as a corner's own values jump and as long as they stay correlated. That is
-/// the rule of Agresti and Coull (1998) for a proportion. Independent draws get it if most of their
-/// corrections are exactly zero.
+/// the rule of Agresti and Coull (1998) for a proportion. Independent draws get it too, since a smooth
+/// correction may hide a rare jump; so does a first term that mostly has one value.
 pub(super) fn analyse(terms: &[Term]) -> Result<Vec<Analysis>> {
     let width = terms[0].corners[0].1.dim();
     let (mut jumps, mut largest) = (vec![vec![0.0; width]; terms.len()], vec![0.0; width]);
@@ -122,12 +133,11 @@ impl Analysis {
         let stay =
             term.acceptance_rates.iter().fold(1.0, |stay, rate| f64::max(stay, rate.recip()));
         let unseen = |at: usize| {
-            let zeros = || correction.points().filter(|row| row[at] == 0.0).count();
             let jump = if jumps[at] > 0.0 { jumps[at] } else { largest_jumps[at] };
             let is_blind = variance[at] > 0.0 && times[at].is_nan();
             if term.stuck.is_some() || count < 2 || is_blind || jump == 0.0 {
                 f64::INFINITY
-            } else if jumps[at] == 0.0 || (term.is_markov() && !is_alone) || 2 * zeros() > count {
+            } else if jumps[at] == 0.0 || !is_alone || is_mostly_one_value(&correction, at) {
                 UNSEEN_JUMPS * jump * stay.max(0.5 * (slowest[at] + 1.0)).powi(2)
             } else {
                 0.0

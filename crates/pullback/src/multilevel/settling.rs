@@ -16,8 +16,9 @@ const LONGEST_WINDOW: usize = 1 << 15;
 const TIMES_A_WINDOW: f64 = 10.0;
 /// A corner that has not moved in a window of this length is given up.
 const HOPELESS_WINDOW: usize = 256;
-/// The log density is watched, and this many coordinates that are spread over the rest.
-const WATCHED: usize = 6;
+/// The log density is watched, and every coordinate. If a window would then hold more than this many
+/// numbers, they are spread over the coordinates, with no fewer than six.
+const MOST_WATCHED: usize = 1 << 22;
 /// Subchains that were not asked for are given up below this acceptance rate.
 const LEAST_ACCEPTANCE: f64 = 0.15;
 
@@ -44,7 +45,8 @@ impl Stepper<'_, '_> {
         let (groups, watched) = (self.record.chains, steps.min(LONGEST_WINDOW));
         let dim = self.members[0].chains.dim();
         // Coordinates that a level does not see may wander, so only the leader's are watched.
-        let coordinates: Vec<usize> = (0..dim).step_by(dim.div_ceil(WATCHED)).collect();
+        let room = (MOST_WATCHED / (watched * groups).max(1)).max(6);
+        let coordinates: Vec<usize> = (0..dim).step_by(dim.div_ceil(room)).collect();
         let (mut traces, mut moves) =
             (vec![Vec::new(); self.members.len()], vec![0; self.members.len()]);
         let mut left = steps;

@@ -189,6 +189,14 @@ impl ModeSearch {
         tops
     }
 
+    /// The highest of the tops that are too light to be among the modes, highest first.
+    pub(crate) fn light_tops(&self) -> Vec<&[f64]> {
+        let floor = self.lightest_kept();
+        let mut light: Vec<_> = self.bowls.iter().filter(|bowl| bowl.log_mass() < floor).collect();
+        light.sort_by(|a, b| b.value.total_cmp(&a.value));
+        light.into_iter().take(MOST_MODES).map(|bowl| &bowl.centre[..]).collect()
+    }
+
     fn highest_unexplained(&self) -> f64 {
         self.unexplained.iter().map(|top| top.1).fold(f64::NEG_INFINITY, f64::max)
     }

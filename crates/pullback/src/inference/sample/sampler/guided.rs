@@ -20,6 +20,8 @@ const CLOSE: f64 = 0.98;
 const NEAR: f64 = 0.5;
 /// Below this at the last look, the coarse levels are given up.
 const FAR: f64 = 0.05;
+/// A top that is this far below the best, in log density, has no weight.
+const FAR_BELOW: f64 = 12.0;
 /// The rounds of regression that follow a correction.
 const ROUNDS: usize = 3;
 
@@ -50,12 +52,13 @@ impl<'a> Sampler<'a> {
         let mut target = target_of(fine, &guide);
         target.budget = options.budget() / 2;
         let agreement = guide.correct_towards(&mut target)?;
+        let has_lost_mode = guide.has_lost_mode(&mut target)?;
         coarse.insert(0, guide.target.tally().clone());
 
         let mut sampler =
             Self { log_likelihood: fine, options, target, coarse, is_guided: true, ..guide };
         sampler.allow(1);
-        if agreement < FAR {
+        if agreement < FAR || has_lost_mode {
             sampler.give_up_guide()?;
         }
         Ok(sampler)
@@ -76,6 +79,20 @@ impl<'a> Sampler<'a> {
         let samples = first_samples(&mut self.target, count.max(1), &mut self.stream)?;
         self.is_guided = false;
         Ok(std::mem::replace(&mut self.learner, Learner::new(self.target.dim(), &samples)?))
+    }
+
+    /// Whether a mode that the coarsest level made light of rivals its best one on the `finer` level.
+    fn has_lost_mode(&self, finer: &mut Target) -> Result<bool> {
+        let (modes, light) = (self.learner.search.modes(), self.learner.search.light_tops());
+        let Some(best) = modes.first().filter(|_| !light.is_empty()) else { return Ok(false) };
+        let affordable = finer.affordable().saturating_sub(1) as usize;
+        let tops = [&best.centre[..]].into_iter().chain(light.into_iter().take(affordable));
+        let points: Vec<f64> = tops.flatten().copied().collect();
+        let mut values = vec![0.0; points.len() / finer.dim()];
+        if affordable > 0 {
+            finer.log_densities(&points, &mut values)?;
+        }
+        Ok(values[1..].iter().any(|&value| value > values[0] - FAR_BELOW))
     }
 
     /// Fits a polynomial to the difference between `finer` and the coarsest level, and mends the map
