@@ -134,3 +134,15 @@ def test_sample_gives_up_a_useless_coarse_level():
         result = pb.sample([far, likelihood(0)], PRIOR, vectorized=True, seed=1, verbose=False)
     assert result.converged
     assert_moments(result, MEAN, np.diag(COVARIANCE))
+
+
+def test_a_mode_that_the_coarse_model_makes_light_of_is_kept():
+    def tilted(slope):
+        def forward(xs):
+            return np.c_[xs**2, slope * (xs - 1)]
+
+        return pb.GaussianLikelihood(forward, [1, 0], 0.02, vectorized=True)
+
+    with pytest.warns(pb.PullbackWarning, match="built on that alone"):
+        result = pb.sample([tilted(0.05), tilted(0)], pb.Gaussian(0), seed=1, verbose=False)
+    assert result.converged and abs(result.mean()[0]) < 4.5 * result.standard_error()[0]

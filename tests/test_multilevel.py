@@ -277,3 +277,23 @@ GROWING = [normal(0, qoi=first), normal(0, dim=2, qoi=first)]
 def test_bad_input_is_refused_by_name(levels, options, goal, error, message):
     with pytest.raises(error, match=message):
         sampler(levels, burn_in=10, **options).run(**(goal or {"tolerance": 0.1}))
+
+
+def test_a_smooth_correction_does_not_hide_a_rare_jump():
+    levels = [lambda xs: (xs[:, 0] > 0.03) + 1e-3 * xs[:, 0], lambda xs: 1.0 * (xs[:, 0] > 0)]
+    for seed in range(20):
+        options = {"costs": [1, 100], "vectorized": True, "seed": seed, "verbose": False}
+        result = pb.MultilevelMonteCarlo(levels, pb.Gaussian(0), **options).run(tolerance=0.003)
+        assert_mean(result, 0.5)
+
+
+def test_a_slow_parameter_among_many_is_not_overlooked():
+    def fine(xs):
+        return -0.5 * (xs[:, :7] ** 2).sum(axis=1) - 0.5 * ((xs[:, 7] - 200) / 100) ** 2
+
+    levels = [
+        normal(0, dim=7, qoi=lambda xs: xs[:, 0]),
+        pb.SamplingProblem(fine, 8, qoi=lambda xs: xs[:, 0] + xs[:, 7] / 1000, vectorized=True),
+    ]
+    with pytest.warns(pb.PullbackWarning, match="had not settled"):
+        assert not sampler(levels, costs=[1, 10]).run(tolerance=0.03).converged
