@@ -11,7 +11,7 @@ from pathlib import Path
 import deep_tensor
 import numpy as np
 import torch
-from peer_deep_tensor import Ours, Peer, best_time, duration, print_table, reference_points
+from peer_deep_tensor import Ours, Peer, best_time, duration, reference_points
 from posteriors import POSTERIORS
 
 import pullback as pb
@@ -75,6 +75,12 @@ def time_rows(count: int, seconds: float) -> list[list[object]]:
     return rows
 
 
+def print_table(header: list[str], rows: list[list[object]]) -> None:
+    for row in [header, ["---"] * len(header), *rows]:
+        print("| " + " | ".join(map(str, row)) + " |")
+    print()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=100)
@@ -82,9 +88,9 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=1.0, help="for each time")
     arguments = parser.parse_args()
     header = ["Points", "Variance", "Mean reported variance", "Gain"]
-    print_table("The mean of sir", header, variance_rows(arguments.seeds))
+    print_table(header, variance_rows(arguments.seeds))
     header = ["Method", "pullback", "deep-tensor-py", "Ratio"]
-    print_table("Times", header, time_rows(arguments.points, arguments.seconds))
+    print_table(header, time_rows(arguments.points, arguments.seconds))
 
 
 if __name__ == "__main__":

@@ -36,6 +36,11 @@ def bent(first_guess=CORRELATED, **settings):
     return dirt
 
 
+def in_a_subspace():
+    with pytest.warns(pb.PullbackWarning, match="far from the target"):
+        return trains(subspace=[[1, 1, 0], [0, 1, 1]])
+
+
 MAPS = {
     "prior": lambda: LAWS,
     "gaussian": lambda: CORRELATED,
@@ -46,7 +51,7 @@ MAPS = {
     "last marginal": lambda: trains(betas=[1]).marginal(2, "last"),
     "conditional": lambda: trains(CORRELATED).condition([0.7]),
     "given the last": lambda: trains(betas=[1]).condition([0.7], "last"),
-    "in a subspace": lambda: trains(subspace=[[1, 1, 0], [0, 1, 1]]),
+    "in a subspace": in_a_subspace,
     "polynomial": bent,
     "rotated": lambda: bent(rotate=True),
     "on another": lambda: trains(bent(rotate=True), betas=[1]),

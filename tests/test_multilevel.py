@@ -128,7 +128,7 @@ def test_plain_monte_carlo_pairs_coarse_and_fine_increments():
         vectorized=True,
         seed=1,
         verbose=False,
-    ).run(tolerance=0.002)
+    ).run(tolerance=0.0005)  # So small that the unseen jumps play no part in the shares.
     assert_mean(result, (1 + 0.5 / 16) ** 16)
     variances, draws = result.table["variance"][:, 0], result.table["draws"]
     # The leading increments alone would leave most of the quantity's own variance.
@@ -279,6 +279,7 @@ def test_bad_input_is_refused_by_name(levels, options, goal, error, message):
         sampler(levels, burn_in=10, **options).run(**(goal or {"tolerance": 0.1}))
 
 
+@pytest.mark.filterwarnings("ignore:term 1 has a few values far beyond the rest")
 def test_a_smooth_correction_does_not_hide_a_rare_jump():
     levels = [lambda xs: (xs[:, 0] > 0.03) + 1e-3 * xs[:, 0], lambda xs: 1.0 * (xs[:, 0] > 0)]
     for seed in range(20):

@@ -274,3 +274,47 @@ def test_a_store_of_the_first_format_is_read_and_resumed(tmp_path):
     assert_allclose(resumed.draws, expected.draws, rtol=1e-12)
     # On a processor that rounds otherwise, the journal's 20 evaluations are made again.
     assert resumed.evaluations == expected.evaluations and len(points) in (21, 41)
+
+
+def test_a_prior_that_moves_by_little_of_its_location_is_another(tmp_path):
+    def dated(mean, sd):
+        return chains(tmp_path, lambda xs: 0 * xs[:, 0], pb.Prior([pb.Normal(mean, sd)]), qoi=None)
+
+    first = dated(2459000.5, 0.01)
+    assert_array_equal(dated(2459000.5, 0.01).xs, first.xs)
+    for changed in (2459000.502, 0.01), (2459000.5, 0.009):
+        with pytest.raises(ValueError, match="prior in detail was"):
+            dated(*changed)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_penalty_does_not_hide_a_changed_model(seed, tmp_path):
+    def ordered(data):
+        return lambda xs: np.where(xs[:, 0] < xs[:, 1], -((xs - data) ** 2).sum(axis=1), -1e30)
+
+    chains(tmp_path, ordered(0), seed=seed, chains=1)
+    with pytest.raises(ValueError, match="another model"):
+        chains(tmp_path, ordered(3), seed=seed, chains=1)
+
+
+def test_a_wider_support_is_another_model(tmp_path):
+    def cut_at(end):
+        def model(xs):
+            return np.where(xs[:, 0] < end, -(xs[:, 0] ** 2), -np.inf)
+
+        return pb.sample(model, pb.Gaussian(0), ess=400, vectorized=True, store=tmp_path, **QUIET)
+
+    cut_at(0)
+    with pytest.raises(ValueError, match="another model"):
+        cut_at(5)
+
+
+def test_a_run_that_time_stopped_is_finished_before_it_is_extended(tmp_path):
+    def script(path, **limit):
+        chains = sampler(normal_problem(2), walk(1.0), 200, store=path, **limit)
+        chains.run()
+        chains.extend(20)
+        return chains.extend(30)
+
+    assert script(tmp_path / "cut", max_seconds=1e-9).stopped_by == "max_seconds"
+    assert_array_equal(script(tmp_path / "cut").draws, script(tmp_path / "whole").draws)

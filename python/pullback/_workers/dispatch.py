@@ -22,7 +22,7 @@ from .task import Array, Failure, Host, Miss, Reply, Task
 # Quick points travel together, in tasks of up to this many seconds. One costs Dask milliseconds.
 TASK_SECONDS = 0.25
 # A task takes at most this share of a worker's part of what is left, so that all finish together.
-TASK_SHARE = 1 / 3
+TASK_SHARE = 3 / 4
 # After this many misses a task takes the model along. Some executors never reuse a process.
 MOST_MISSES = 4
 # A model of at most this many bytes goes with every task, which is cheaper than a miss.

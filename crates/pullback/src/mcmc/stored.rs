@@ -60,13 +60,17 @@ impl<K: TransitionKernel + Debug> MultiChainMCMC<'_, K> {
     }
 
     /// Adds this sampler's `num_samples` to the `earlier` run of the same problem, kernel and chains,
-    /// within this sampler's limits. It resumes as [`stream`](Self::stream) does.
+    /// within this sampler's limits. It resumes as [`stream`](Self::stream) does. A run that its time
+    /// limit has stopped comes back as it is, for a later call to finish.
     pub fn extend_stream(
         &self,
         store: &Store,
         earlier: &StoredRun,
         monitor: &dyn Monitor,
     ) -> Result<StoredRun, Stopped<StoredRun>> {
+        if !earlier.is_finished() {
+            return Ok(earlier.clone());
+        }
         let number = earlier.extensions() + 1;
         let settings = self.with_limits(self.settings()?, &format!(" of extension {number}"));
         // Opening a store that has vanished would begin a run without a start.

@@ -25,6 +25,13 @@ const LONGEST_INTERVAL: Duration = Duration::from_secs(60);
 const WAIT_FOR_EACH_SHOWN: Duration = Duration::from_micros(200);
 /// A later call of more points does not replace a model's witness.
 const LARGEST_WITNESS: usize = 256;
+/// An output this many times larger than others is taken for a penalty, which all models share.
+const PENALTY: f64 = 1e6;
+
+/// The size that an output must be below to tell models apart; infinite if none is finite.
+pub fn telling_size<'a>(outputs: impl Iterator<Item = &'a f64>) -> f64 {
+    PENALTY * outputs.fold(f64::INFINITY, |least, y| least.min(y.abs())).max(1.0)
+}
 
 /// The cause of the [`Error::Interrupted`] with which a call ends at its store's time limit.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -132,7 +139,7 @@ impl Ledger {
         Ok(())
     }
 
-    /// Keeps the first `width` outputs of a call, if that is small and gave something finite.
+    /// Keeps the first `width` outputs of a call, if that is small and gave something telling.
     #[inline]
     pub fn witness(
         &mut self,
@@ -145,7 +152,9 @@ impl Ledger {
         let (witness, count) = (&mut self.witnesses[model].1, points.len() / dim);
         let outputs = rows.chunks_exact(rows.len() / count).flat_map(|row| &row[..width]);
         let is_first = witness.points.is_empty();
-        if (is_first || count <= LARGEST_WITNESS) && outputs.clone().any(|y| y.is_finite()) {
+        let is_telling =
+            |y: &f64| y.abs() < PENALTY || y.abs() < telling_size(witness.outputs.iter());
+        if (is_first || count <= LARGEST_WITNESS) && outputs.clone().any(is_telling) {
             // The very first point is often the origin, where many models agree.
             self.manifests_owed = if is_first { 2 } else { self.manifests_owed };
             witness.dim = dim;

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 
 use super::directory::{Directory, PRIVATE};
 use super::journaled::{Channel, JournaledModel, JournaledQuantity};
-use super::ledger::Ledger;
+use super::ledger::{Ledger, telling_size};
 use super::lock::Lock;
 use super::manifest::{Manifest, Snapshot, Witness, decode};
 use super::{Contents, Failure, Settings, Storable, Store, StoredRun, Table};
@@ -250,15 +250,24 @@ impl Session<'_> {
             let finite = then.iter().zip(now).filter(|(then, _)| then.is_finite());
             let size = finite.clone().fold(0.0, |size, (then, _)| then.abs().max(size));
             let is_near = |(then, now): (&f64, &f64)| (then - now).abs() <= self.tolerance * size;
-            then.len() == now.len() && { finite }.all(is_near)
+            let has_grown =
+                then.iter().zip(now).any(|(then, now)| then.is_infinite() && now.is_finite());
+            then.len() == now.len() && { finite }.all(is_near) && !has_grown
         };
-        let at = outputs.iter().rposition(|y| y.is_finite()).unwrap_or(0) / width;
-        let (point, then) = (&points[at * dim..][..*dim], &outputs[at * width..][..width]);
-        let (mut now, mut batch) = (Vec::new(), Vec::new());
-        evaluate(point, *dim, &mut now)?;
-        if agree(then, &now) {
-            return Ok(());
+        let (size, mut now, mut batch) = (telling_size(outputs.iter()), Vec::new(), Vec::new());
+        let inside = outputs.iter().rposition(|y| y.abs() < size);
+        let outside = outputs.iter().rposition(|y| y.is_infinite());
+        let mut differing = None;
+        for at in inside.into_iter().chain(outside).map(|at| at / width) {
+            let (point, then) = (&points[at * dim..][..*dim], &outputs[at * width..][..width]);
+            now.clear();
+            evaluate(point, *dim, &mut now)?;
+            if !agree(then, &now) {
+                differing = Some((point, then));
+                break;
+            }
         }
+        let Some((point, then)) = differing else { return Ok(()) };
         // A solver that takes a batch in common steps gives a point another value on its own.
         if outputs.len() > width {
             evaluate(points, *dim, &mut batch)?;

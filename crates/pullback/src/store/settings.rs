@@ -56,14 +56,23 @@ impl Settings {
         self
     }
 
-    /// Adds a prior or another map, by its names and by what it does at a few points, to 8 digits.
+    /// Adds a prior or another map, by its names and by what it does at a few points: to 8 digits,
+    /// and to a thousandth of their spread, which may be far less.
     pub fn with_map(self, name: &str, map: &dyn Map) -> Result<Self> {
         let mut points = vec![0.0; PROBES * map.dim()];
         fill_normal(&mut stream(0, Purpose::Draws, 0), &mut points);
         map.forward(&mut points, None)?;
         let images: String = points.iter().map(|x| format!("{x:.7e}")).collect();
         let digest = xxh3_64(format!("{:?}{images}", map.names()).as_bytes());
-        Ok(self.with_text(name, &format!("<{} variables, digest {digest:016x}>", map.dim())))
+        let (first, second) = points.split_at(map.dim());
+        let details = first.iter().zip(second).map(|(x, other)| {
+            let unit = 10_f64.powf((x - other).abs().log10().floor() - 3.0);
+            format!("{} {} ", (x / unit).round(), (other / unit).round())
+        });
+        let detail = xxh3_64(details.collect::<String>().as_bytes());
+        Ok(self
+            .with_text(name, &format!("<{} variables, digest {digest:016x}>", map.dim()))
+            .with_text(&format!("{name} in detail"), &format!("{detail:016x}")))
     }
 
     /// Adds all of a problem but the values of its functions. Each name ends in `suffix`, which
