@@ -282,10 +282,13 @@ def test_bad_input_is_refused_by_name(levels, options, goal, error, message):
 @pytest.mark.filterwarnings("ignore:term 1 has a few values far beyond the rest")
 def test_a_smooth_correction_does_not_hide_a_rare_jump():
     levels = [lambda xs: (xs[:, 0] > 0.03) + 1e-3 * xs[:, 0], lambda xs: 1.0 * (xs[:, 0] > 0)]
-    for seed in range(20):
+    runs, covered = 100, 0
+    for seed in range(runs):
         options = {"costs": [1, 100], "vectorized": True, "seed": seed, "verbose": False}
         result = pb.MultilevelMonteCarlo(levels, pb.Gaussian(0), **options).run(tolerance=0.003)
-        assert_mean(result, 0.5)
+        covered += abs(result.mean()[0] - 0.5) < 2 * result.standard_error()[0]
+    # A count of rare jumps has no normal tail, so it is the coverage that is judged.
+    assert covered > 0.954 * runs - 3 * np.sqrt(0.954 * 0.046 * runs)
 
 
 def test_a_slow_parameter_among_many_is_not_overlooked():
