@@ -73,6 +73,56 @@ def test_files_as_people_save_them_give_the_clean_result(pullback):
 
 
 @pytest.mark.parametrize(
+    "data",
+    [
+        "Y, kg;Time, s\n7,3;0,5\n5,9;1,5\n6,1;2,5\n",
+        "Y,kg;Note\n7,3;dry\n5,9;wet\n6,1\n",
+        "Y, kg\tTime, s\n7,3\t0,5\n5,9\t1,5\n6,1\t2,5\n",
+        "Y, kg\n7,3\n5,9\n6,1\n",
+        "Y,kg\n7,3\n5,9\n6\n",
+        "Y,kg\n7,3\n5,9\n6,05\n",
+    ],
+)
+def test_a_comma_in_a_title_does_not_cut_the_numbers(pullback, data):
+    title = re.match(r"Y, ?kg", data)[0]
+    pullback.write(data=data)
+    assert f'look like decimal marks, under the header "{title}"' in pullback("check", code=1)
+    pullback.write('"y"', f'"{title}"', data=data)
+    assert re.search(r"7\.3\b.*5\.9\b", pullback("check"), re.DOTALL)
+
+
+@pytest.mark.parametrize(
+    ("data", "setting", "values"),
+    [
+        ("y,t\n7,3\n5,9\n6,0\n", "", [7, 5, 6]),
+        ("y, t\n7, 3\n5, 9\n6, 1\n", "", [7, 5, 6]),
+        ("y, t\n7,3\n5,9\n6,1\n", 'decimal = "."', [7, 5, 6]),
+        ("y,note\n7,a;b\n1.234,c;d\n6,\n", "", [7, 1.234, 6]),
+        ("t\ty\n1\t7.000\n2\t1.234\n3\t6.000\n", "", [7, 1.234, 6]),
+        ("t;y\n0,5;7\n1;1,234\n2;6\n", "", [7, 1.234, 6]),
+    ],
+)
+def test_plain_tables_raise_no_doubt(pullback, data, setting, values):
+    pullback.write("file =", setting + "\nfile =", data=data)
+    assert log_likelihood(pullback) == pytest.approx(norm.logpdf(values, PREDICTED, 0.5).sum())
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        "Datum;y\n15.03;987\n16.03;1.234\n17.03;1.520\n",
+        "Datum;y\n15.03;1.234\n16.03;1.100\n17.03;1.520\n",
+        "Datum\ty\n15.03\t987\n16.03\t1.234\n17.03\t1.520\n",
+        "t\ty\n1\t-987\n2\t1.234\n3\t1.520\n",
+        "y\n987\n1.234\n1.520\n",
+    ],
+)
+def test_a_point_that_may_part_thousands_is_asked_about(pullback, data):
+    pullback.write(data=data)
+    assert '"1.234" could be 1.234 or 1234: say decimal' in pullback("check", code=1)
+
+
+@pytest.mark.parametrize(
     ("old", "new", "message"),
     [
         ("column", "colunm", 'line 11: "colunm" is not a key of [observations]; did you mean "col'),
@@ -90,6 +140,9 @@ def test_files_as_people_save_them_give_the_clean_result(pullback):
         ("Normal(1, 2)", "Normal(1, -2)", 'line 4: "b" cannot be "Normal(1, -2)": sd must be'),
         (ECHO, 'command = "python3 model.py"', 'write it as ["python3", "model.py"]'),
         (ECHO, ECHO + '\noutput = "log-likelihood"', "has no use beside a log-likelihood"),
+        (*shell("echo ${a} 1 2"), "would leave a $ before the value: write {a}"),
+        (*shell("cat ${folder}/out"), "write {folder}"),
+        (*shell("echo ${HOME:+1}"), "printed 1 number"),
         (*shell("echo $a $b"), "printed 2 numbers, but data.csv has 3 observations"),
         (*shell("echo Solving; echo 1 2 3"), 'printed "Solving", which is not a number'),
         (*shell("echo bad mesh >&2; exit 7"), "exit status: 7\n  stderr: bad mesh"),

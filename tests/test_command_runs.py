@@ -130,6 +130,23 @@ def test_exit_codes_tell_the_outcomes_apart_and_no_run_is_overwritten(pullback):
     assert pullback.summary(code=3) == before
 
 
+@pytest.mark.parametrize("edited", ["problem.toml", "data.csv"])
+def test_results_from_before_an_edit_come_with_a_warning(pullback, edited):
+    def remarks(*arguments):
+        with pullback.start(*arguments) as process:
+            return process.communicate()[1]
+
+    pullback.write(*SHORT_CHAINS)
+    pullback("run", code=3)
+    assert remarks("summary") == "reading problem.zarr\n"
+    file = pullback.path / edited
+    file.write_text(file.read_text().replace("0.5", "0.6"))
+    assert "another model" in pullback("run", code=1)
+    for command in [["summary"], ["export", "-o", "-"], ["plot"]]:
+        assert re.findall(r"(\S+) is newer than problem.zarr", remarks(*command)) == [edited]
+    assert remarks("summary", "problem.zarr") == ""
+
+
 def test_crashes_stop_the_run_or_are_rejected_and_counted(pullback):
     script = "case $a in -*) echo negative >&2; exit 9;; esac; echo $a $b $a"
     pullback.write(*SHORT_CHAINS, *shell(script))

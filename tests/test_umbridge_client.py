@@ -4,6 +4,7 @@ import itertools
 import os
 import pickle
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -195,6 +196,47 @@ def test_a_late_answer_times_out_and_is_not_given_to_the_next_point():
             model([1.0])
         release.set()
         assert model([2.0]) == 2
+
+
+def test_points_behind_a_slow_one_are_not_rejected_with_it():
+    worker, count = threading.Lock(), itertools.count()
+
+    def answer(x):
+        with worker:
+            time.sleep(1.5 * (next(count) == 12))
+        return [[0]]
+
+    with Mock(answer) as mock, pytest.warns(pb.PullbackWarning) as caught:
+        chains(pb.UMBridgeModel(mock.url, "forward", timeout=0.4), on_error="reject")
+    assert f"failed at 1 of {len(mock.queries)} points" in str(caught[0].message)
+
+
+@pytest.mark.parametrize("has_dead_peer", [False, True])
+def test_a_server_that_stays_busy_is_down_until_it_answers(has_dead_peer):
+    release = threading.Event()
+    with Mock(lambda x: release.wait(60) and x) as mock:
+        with Mock(None) as peer:
+            urls = [mock.url] + [peer.url] * has_dead_peer
+            model = pb.UMBridgeModel(urls, "forward", concurrency=2, timeout=0.4, reconnect=0.5)
+        with pytest.raises(RuntimeError, match="reached" if has_dead_peer else "still unanswered"):
+            chains(model, on_error="reject")
+        assert len(mock.queries) == 2
+        release.set()
+        time.sleep(0.5)
+        assert model([3.0]) == 3
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="a full backlog must leave connections hanging")
+def test_a_connection_that_hangs_is_no_timeout_of_the_model():
+    with Mock(None) as mock:
+        model = pb.UMBridgeModel(mock.url, "forward", timeout=0.5, reconnect=0.1)
+    address = ("127.0.0.1", mock.server_port)
+    with (
+        socket.create_server(address, backlog=0),
+        socket.create_connection(address),
+        pytest.raises(RuntimeError, match="cannot be reached"),
+    ):
+        model([1.0])
 
 
 @pytest.mark.parametrize("concurrency", [1, 4])

@@ -14,7 +14,7 @@ use clap::ArgMatches;
 use pullback::store::{StoredRun, StoredTable};
 use pullback::{Monitor, Result};
 
-use crate::problem::default_store;
+use crate::problem::{default_store, observations_file};
 use crate::text::failure;
 use crate::{Exit, output, signals};
 
@@ -65,7 +65,27 @@ fn load(path: &Path) -> Result<StoredRun> {
     if !store.exists() {
         return Err(failure(&store, "does not exist; `pullback run` makes it"));
     }
+    if is_problem(path) {
+        output::note(format!("reading {}", store.display()));
+        warn_of_edits(path, &store);
+    }
     StoredRun::load(store)
+}
+
+fn warn_of_edits(problem: &Path, store: &Path) {
+    let modified = |path: &Path| path.metadata().and_then(|found| found.modified()).ok();
+    // Zarr's attributes hold the run's status, so they are written with its results.
+    let Some(written) = modified(&store.join(".zattrs")) else { return };
+    for file in std::iter::once(problem.to_owned()).chain(observations_file(problem)) {
+        if modified(&file).is_some_and(|edited| edited > written) {
+            output::note(format!(
+                "warning: {} is newer than {}, whose results may be those of another problem. \
+                 If you ran it with --store, name that store here",
+                file.display(),
+                store.display()
+            ));
+        }
+    }
 }
 
 /// Draws of equal weight, of which there is at least one.

@@ -114,6 +114,15 @@ pub fn default_store(problem: &Path) -> PathBuf {
     problem.with_extension("zarr")
 }
 
+/// The observations that a problem file names, even if the rest of it is at fault.
+pub fn observations_file(problem: &Path) -> Option<PathBuf> {
+    let text = text::read(problem).ok()?;
+    let source = Source { path: problem, text: &text };
+    let table = source.parse().ok()?;
+    let section = Section::root(source, &table).ok()?.section("observations").ok()?;
+    Some(problem.parent()?.join(section.get("file")?.text().ok()?))
+}
+
 pub fn describe(names: &[String], point: &[f64]) -> String {
     let pairs = names.iter().zip(point).map(|(name, value)| format!("{name} = {value:?}"));
     pairs.collect::<Vec<_>>().join(", ")

@@ -11,7 +11,7 @@ pub fn parse(text: &str, decimal: char) -> Option<f64> {
     let (whole, fraction) = mantissa.split_once(decimal).unwrap_or((mantissa, ""));
     let is_digits = |part: &str| part.bytes().all(|byte| byte.is_ascii_digit());
     let groups: Vec<&str> =
-        whole.split(|c: char| ".,'’".contains(c) || c.is_whitespace()).collect();
+        whole.split(|c: char| ".,'’".contains(c) || (c.is_whitespace() && c != '\t')).collect();
     let is_grouped = (1..=3).contains(&groups[0].len())
         && !groups[0].starts_with('0')
         && groups[1..].iter().all(|group| group.len() == 3)
@@ -39,7 +39,8 @@ fn is_ambiguous(text: &str) -> bool {
 /// The decimal mark of `cells`, or else the position of the cell in doubt and the reason.
 ///
 /// `others` are the rest of the table, which is asked only if the cells themselves cannot tell.
-/// If nothing can, `usual` serves, unless it would make a mark part thousands.
+/// They can vouch only for a comma, since dates and labels such as 15.03 have points anywhere.
+/// If nothing can tell, `usual` serves, unless it would make a mark part thousands.
 pub fn decimal_mark<'a>(
     cells: &[&str],
     others: impl Iterator<Item = &'a str>,
@@ -62,7 +63,7 @@ pub fn decimal_mark<'a>(
     };
     let unanimous = || {
         let mut marks = others.filter_map(evidence);
-        marks.next().filter(|&mark| marks.all(|other| other == mark))
+        marks.next().filter(|&mark| mark == ',' && marks.all(|other| other == mark))
     };
     let doubt = |at: usize| {
         let [point, comma] = ['.', ','].map(|mark| parse(cells[at], mark).unwrap_or_default());

@@ -52,6 +52,16 @@ pub fn read(path: &Path, names: &[&str], decimal: Option<char>) -> Result<Vec<Ro
     if rows.is_empty() {
         return Err(failure(path, format!("has no rows below its header on line {top}")));
     }
+    if delimiter == b',' && decimal != Some('.') && has_decimal_commas(&header, &rows, decimal) {
+        let whole = unsplit(&header);
+        let titles: Vec<&str> = whole.split([';', '\t']).map(str::trim).collect();
+        let message = format!(
+            "the commas below look like decimal marks, under the header {}: give each column's \
+             whole name. If commas do part the cells, say decimal = \".\" under [observations]",
+            listed(&titles)
+        );
+        return Err(failure_at(path, top, message));
+    }
     let width =
         header.len() - header.iter().rev().take_while(|cell| cell.trim().is_empty()).count();
     let is_too_wide = |row: &StringRecord| {
@@ -74,7 +84,13 @@ pub fn read(path: &Path, names: &[&str], decimal: Option<char>) -> Result<Vec<Ro
         failure_at(path, rows[at / names.len()].0, format!("in column {name}, {why}"))
     };
     // Semicolons come from the lands of the decimal comma, where 1.234 is over a thousand.
-    let usual = (delimiter != b';' || header.len() == 1).then_some('.');
+    // Beside 987 it may well be so in any file whose commas are free to be decimal marks.
+    let is_neutral = delimiter == b'\t' || header.len() == 1;
+    let is_small_integer = |cell: &&str| {
+        cell.trim_start_matches(['-', '+', '−']).parse().is_ok_and(|whole: u16| whole < 1000)
+    };
+    let has_points = delimiter == b',' || (is_neutral && !cells.iter().any(is_small_integer));
+    let usual = has_points.then_some('.');
     let others = rows.iter().flat_map(|(_, row)| row.iter());
     let mark = decimal.map_or_else(|| numbers::decimal_mark(&cells, others, usual), Ok);
     let mark = mark.map_err(blame)?;
@@ -86,6 +102,39 @@ pub fn read(path: &Path, names: &[&str], decimal: Option<char>) -> Result<Vec<Ro
     let values = cells.iter().enumerate().map(value).collect::<Result<Vec<_>>>()?;
     let rows = rows.iter().zip(values.chunks(names.len()));
     Ok(rows.map(|(row, values)| Row { line: row.0, values: values.to_vec() }).collect())
+}
+
+/// Whether rows that were split at commas may have been split within their numbers, as
+/// "7,3" under the title "Mass, kg" is.
+fn has_decimal_commas(
+    header: &StringRecord,
+    rows: &[(usize, StringRecord)],
+    decimal: Option<char>,
+) -> bool {
+    let rows = || rows.iter().map(|(_, row)| row);
+    let has_other_delimiter =
+        |row: &StringRecord| row.iter().any(|cell| cell.trim().contains([';', '\t', '|']));
+    let is_only_numbers = |row: &StringRecord| {
+        unsplit(row).split([';', '\t', '|', ' ']).all(|word| {
+            let is_number = !word.ends_with(',') && numbers::parse(word, ',').is_some();
+            is_number || MISSING.contains(&word.to_lowercase().as_str())
+        })
+    };
+    // Two columns of integers are only numbers too, so it takes a further sign.
+    let is_unlike_integers = |row: &StringRecord| match row.get(1) {
+        Some(second) => second.len() > 1 && second.starts_with('0'),
+        None => numbers::parse(&row[0], ',').is_some(),
+    };
+    let has_sign = decimal == Some(',')
+        || header.iter().skip(1).any(|title| title.starts_with(char::is_whitespace))
+        || rows().any(is_unlike_integers);
+    let parted_otherwise = rows().filter(|row| has_other_delimiter(row)).count();
+    (has_other_delimiter(header) && 2 * parted_otherwise >= rows().len())
+        || (has_sign && rows().any(|row| filled(row) > 1) && rows().all(is_only_numbers))
+}
+
+fn unsplit(row: &StringRecord) -> String {
+    row.iter().collect::<Vec<_>>().join(",")
 }
 
 /// The rows that hold any text, each with its line.

@@ -60,7 +60,13 @@ fn parts(mut word: &str, names: &[&str], folder: &Path) -> Result<Vec<Part>, Str
         let (name, after) = rest.split_once('}').unwrap_or(("", rest));
         parts.push(Part::Text(before.into()));
         word = after;
-        if let Some(at) = names.iter().position(|known| *known == name) {
+        if before.ends_with('$') && (names.contains(&name) || name == FOLDER) {
+            // A shell would read $5.25 as its fifth argument and ".25".
+            return Err(format!(
+                "has ${{{name}}}, which would leave a $ before the value: write {{{name}}}, or \
+                 ${name} for a variable of the shell"
+            ));
+        } else if let Some(at) = names.iter().position(|known| *known == name) {
             parts.push(Part::Parameter(at));
         } else if name == FOLDER {
             parts.push(Part::Text(folder.into()));

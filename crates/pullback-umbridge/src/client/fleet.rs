@@ -56,9 +56,23 @@ struct State {
 struct Host {
     idle: Vec<Lane>,
     in_flight: usize,
+    /// Requests that nobody waits for, and since when. Each keeps its slot while the server works
+    /// on it, or the points sent next would time out in the queue behind it.
+    abandoned: Vec<(Lane, Instant)>,
     taken: u64,
     stalls: u8,
     outage: Option<Outage>,
+}
+
+impl Host {
+    fn occupied(&self) -> usize {
+        self.in_flight + self.abandoned.len()
+    }
+
+    /// Since when abandoned requests have held all of its `slots`.
+    fn stuck_since(&self, slots: usize) -> Option<Instant> {
+        self.abandoned.last().filter(|_| self.abandoned.len() >= slots).map(|(_, since)| *since)
+    }
 }
 
 struct Outage {
@@ -98,7 +112,8 @@ impl Fleet {
         let (url, body) = (format!("{url}/{endpoint}"), body.map(Arc::from));
         let request =
             Request { url: url.clone(), body, keep_alive: false, max_reply_bytes: SMALL_REPLY };
-        let outcome = Lane::open()?.exchange(request, self.options.timeout, &self.overlap)?;
+        let timeout = self.options.timeout;
+        let outcome = Lane::open(timeout)?.exchange(request, timeout, &self.overlap)?;
         content(outcome).map_err(|fault| match fault {
             Fault::Model(why) | Fault::Down(why) | Fault::Dropped(why) | Fault::Refused(why) => {
                 Error::Failed(format!("{url} {why}"))
@@ -125,7 +140,7 @@ impl Fleet {
             let request = Request { url: url.clone(), body, keep_alive, max_reply_bytes };
             let outcome = content(slot.exchange(request)?).and_then(|reply| read(&reply));
             let is_down = matches!(outcome, Err(Fault::Down(_) | Fault::Dropped(_)));
-            let outage = self.state().note(slot.host, is_down);
+            let outage = self.state().note(slot.host, is_down, self.options.concurrency);
             match outcome {
                 Ok(values) => return Ok(values),
                 Err(Fault::Model(_)) if failures < self.options.retries => failures += 1,
@@ -145,12 +160,16 @@ impl Fleet {
     fn acquire(&self, is_retry: bool) -> Result<Slot<'_>> {
         loop {
             let (mut state, now) = (self.state(), Instant::now());
+            for host in &mut state.hosts {
+                host.abandoned.retain(|(lane, _)| lane.is_unanswered());
+            }
+            let ClientOptions { concurrency, reconnect, .. } = self.options;
             let is_free = |host: &Host| {
-                host.in_flight < self.options.concurrency
+                host.occupied() < concurrency
                     && host.outage.as_ref().is_none_or(|outage| outage.next_try <= now)
             };
             let free = state.hosts.iter().enumerate().filter(|(_, host)| is_free(host));
-            if let Some((at, _)) = free.min_by_key(|(_, host)| (host.in_flight, host.taken)) {
+            if let Some((at, _)) = free.min_by_key(|(_, host)| (host.occupied(), host.taken)) {
                 let in_flight = state.advance_clock() + 1;
                 state.load.requests += 1;
                 state.load.retries += u64::from(is_retry);
@@ -159,6 +178,16 @@ impl Fleet {
                 (host.in_flight, host.taken) = (host.in_flight + 1, host.taken + 1);
                 let (lane, keep_alive) = (host.idle.pop(), host.stalls < STALLS);
                 return Ok(Slot { fleet: self, host: at, lane, keep_alive });
+            }
+            let is_lost = |host: &Host| {
+                host.stuck_since(concurrency).is_some_and(|since| now - since >= reconnect)
+            };
+            if state.hosts.iter().all(is_lost) {
+                return Err(Error::Failed(format!(
+                    "{} can take no request: those that were given up on are still unanswered \
+                     after a further {reconnect:?}. Restart the server, or raise reconnect",
+                    self.urls.join(", ")
+                )));
             }
             let waited = self.freed.wait_timeout(state, Overlap::PATIENCE);
             drop(waited.unwrap_or_else(PoisonError::into_inner));
@@ -208,8 +237,8 @@ impl State {
         in_flight
     }
 
-    /// Notes whether a host is down, and returns for how long all of them have been.
-    fn note(&mut self, host: usize, is_down: bool) -> Option<Duration> {
+    /// Notes whether a host is down, and returns for how long all have been down or stuck.
+    fn note(&mut self, host: usize, is_down: bool, slots: usize) -> Option<Duration> {
         let (host, now) = (&mut self.hosts[host], Instant::now());
         let since = host.outage.as_ref().map_or(now, |outage| outage.since);
         let next_try = now + (now - since).clamp(SHORTEST_REST, LONGEST_REST);
@@ -217,7 +246,10 @@ impl State {
         if is_down {
             host.idle.clear();
         }
-        let outages = self.hosts.iter().map(|host| Some(now - host.outage.as_ref()?.since));
+        let outages = self.hosts.iter().map(|host| {
+            let down_since = host.outage.as_ref().map(|outage| outage.since);
+            Some(now - down_since.or(host.stuck_since(slots))?)
+        });
         outages.min().flatten()
     }
 }
@@ -232,16 +264,20 @@ struct Slot<'a> {
 
 impl Slot<'_> {
     fn exchange(&mut self, request: Request) -> Result<Result<Reply, Silence>> {
-        let lane = self.lane.take().map_or_else(Lane::open, Ok)?;
-        let outcome = lane.exchange(request, self.fleet.options.timeout, &self.fleet.overlap)?;
-        if let Ok(reply) = &outcome {
+        let timeout = self.fleet.options.timeout;
+        let lane = self.lane.take().map_or_else(|| Lane::open(timeout), Ok)?;
+        let outcome = lane.exchange(request, timeout, &self.fleet.overlap);
+        // An interrupted request holds up the next one too, which matters if that can time out.
+        if timeout.is_some() && matches!(outcome, Err(_) | Ok(Err(Silence::TimedOut(_)))) {
+            self.fleet.state().hosts[self.host].abandoned.push((lane, Instant::now()));
+        } else if let Ok(Ok(reply)) = &outcome {
             self.lane = Some(lane);
             let stalls = &mut self.fleet.state().hosts[self.host].stalls;
             if *stalls < STALLS {
                 *stalls = if reply.has_stalled { *stalls + 1 } else { stalls.saturating_sub(1) };
             }
         }
-        Ok(outcome)
+        outcome
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::io::ErrorKind;
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, TryRecvError, channel};
 use std::time::{Duration, Instant};
 
 use pullback::run::Overlap;
@@ -46,12 +46,14 @@ pub struct Lane {
 }
 
 impl Lane {
-    pub fn open() -> Result<Self> {
+    pub fn open(timeout: Option<Duration>) -> Result<Self> {
+        // Connecting must give up first, or a dead host would pass for a slow model.
+        let to_connect = timeout.map_or(CONNECT_TIMEOUT, |time| CONNECT_TIMEOUT.min(time / 2));
         let agent = Agent::config_builder()
             .http_status_as_error(false)
             .proxy(None)
             .max_redirects(0)
-            .timeout_connect(Some(CONNECT_TIMEOUT))
+            .timeout_connect(Some(to_connect))
             .build()
             .new_agent();
         let ((requests, inbox), (outbox, replies), own) = (channel(), channel(), agent.clone());
@@ -61,7 +63,7 @@ impl Lane {
         Ok(Self { agent, requests, replies })
     }
 
-    /// Unless this gives a reply, the lane must be dropped: a late one would answer the next request.
+    /// Unless this gives a reply, the lane is spent: a late one would answer the next request.
     pub fn exchange(
         &self,
         request: Request,
@@ -79,6 +81,11 @@ impl Lane {
             }
         }
         Ok(Err(Silence::TimedOut(timeout)))
+    }
+
+    /// Whether the request that `exchange` gave up on is still with the server.
+    pub fn is_unanswered(&self) -> bool {
+        matches!(self.replies.try_recv(), Err(TryRecvError::Empty))
     }
 }
 

@@ -25,11 +25,12 @@ pub struct ClientOptions {
     pub config: Map<String, Value>,
     /// The requests in flight at each server; 1 by default. It may exceed the number of cores.
     pub concurrency: usize,
-    /// After this long a request counts as a failure of the model. The server is not told.
+    /// After this long a request counts as a failure of the model. The server is not told, so the
+    /// request counts towards `concurrency` until it is answered or its connection ends.
     pub timeout: Option<Duration>,
     /// How often a point at which the model failed is tried again; 0 by default.
     pub retries: u32,
-    /// How long to go on trying once no server can be reached; 30 s by default.
+    /// How long to go on trying once no server can take a request; 30 s by default.
     pub reconnect: Duration,
     /// Whether NaN and `null` are passed on as NaN, as by default, or are a failure of the model.
     pub allow_nan: bool,
