@@ -45,22 +45,26 @@ pub fn run(
     let smoothing = Smoothing::new(&levels.passed, levels.event);
     let smoothed = Smoothed { event, smoothing: Some(&smoothing) };
     let mut part = Integral::new(&smoothed, seed, monitor);
-    let mut missed = Missed::default();
     if evidence.is_some() || (-levels.event.1).exp_m1() * options.draws() > wanted + FITTING_COST {
         part.fit(&levels.particles, wanted)?;
-        part.extend(LEAST_DRAWS.min(event.affordable() as usize / 2), LARGEST_BATCH)?;
+    }
+    let mut missed = Missed::default();
+    let mut estimate = || {
+        let mut integrals: Vec<_> = [&mut part].into_iter().chain(&mut evidence).collect();
+        draw(&mut integrals, event, options.relative_error, wanted, monitor)?;
         let log_mean = |one: &Integral| one.draws.weights.map(|weights| weights.log_evidence);
         let log_evidence = evidence.as_ref().and_then(log_mean).unwrap_or(0.0);
         let log_probability = log_mean(&part).map_or(levels.event.1, |sum| sum - log_evidence);
         let negligible = log_probability + (0.1 * options.relative_error).ln();
         missed = scout(&mut chains, &part, &levels, negligible)?;
-        // Copies of the prior are too wide for a posterior, whose missed regions stay a doubt.
-        if !missed.centres.is_empty() && evidence.is_none() {
-            part.shift_to([part.centres()?, std::mem::take(&mut missed.centres)].concat())?;
+        // Copies of the prior cover neither a posterior nor many regions. Those stay a doubt.
+        if missed.centres.is_empty() || missed.is_open || evidence.is_some() {
+            return Ok(());
         }
-    }
-    let mut integrals: Vec<_> = [&mut part].into_iter().chain(&mut evidence).collect();
-    let outcome = draw(&mut integrals, event, options.relative_error, wanted, monitor);
+        part.shift_to([part.centres()?, std::mem::take(&mut missed.centres)].concat())?;
+        draw(&mut [&mut part], event, options.relative_error, wanted, monitor)
+    };
+    let outcome = estimate();
     let result =
         RareEventResult::new(event, &part, evidence.as_ref(), &levels, &missed, options, seed);
     match outcome {

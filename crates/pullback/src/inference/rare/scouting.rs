@@ -46,6 +46,10 @@ pub fn scout(
     let (event, dim) = (chains.event, chains.frame.dim());
     let (floor, mut missed) = (Some(event.threshold), Missed::default());
     let cannot_afford = |count: usize| event.affordable() < 2 * count as u64;
+    // Draws from the prior itself reach everywhere.
+    if part.map.components() == 0 && !event.has_likelihood() {
+        return Ok(missed);
+    }
     if cannot_afford(SCOUTS + CHAINS * SETTLING) {
         return Ok(Missed { is_open: true, ..missed });
     }
