@@ -200,7 +200,7 @@ def beside_muq(arguments):
     with tempfile.TemporaryDirectory() as temporary:
         directory, steps = Path(temporary), 40_000
         peer_muq.build(arguments.muq.resolve(), directory, "levels")
-        target = peer_muq.compiled_target(directory, uses_gradient=False)
+        target = peer_muq.compiled_target(directory, uses_gradient=False, is_field=False)
         for dim in (1, 2, 20):
             levels, kernel = (
                 [pb.SamplingProblem(target, dim)] * 3,

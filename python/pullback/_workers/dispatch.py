@@ -20,7 +20,7 @@ from .settings import Workers
 from .task import Array, Failure, Host, Miss, Reply, Task
 
 # Quick points travel together, in tasks of up to this many seconds. One costs Dask milliseconds.
-TASK_SECONDS = 0.25
+TASK_SECONDS = 0.5
 # A task takes at most this share of a worker's part of what is left, so that all finish together.
 TASK_SHARE = 3 / 4
 # After this many misses a task takes the model along. Some executors never reuse a process.
@@ -104,12 +104,16 @@ class Job:
         self.seconds_a_call = TASK_SECONDS
 
     def evaluate(self, points: Array, extra: int) -> Generator[Outcome, None, None]:
-        """Guided self-scheduling (Polychronopoulos and Kuck 1987): the tasks shrink."""
+        """Factoring (Hummel, Schonberg and Flynn 1992): rounds of equal tasks, which shrink.
+
+        They also stay even on an executor that deals out its tasks in advance.
+        """
         workers = int(self.session.settings.count or max(len(self.session.seen), 1))
         spans, start = [], 0
         while start < len(points):
-            left = (len(points) - start) / self.batch_size
-            calls = min(TASK_SECONDS / self.seconds_a_call, TASK_SHARE * left / workers)
+            if len(spans) % workers == 0:
+                left = (len(points) - start) / self.batch_size
+                calls = min(TASK_SECONDS / self.seconds_a_call, TASK_SHARE * left / workers)
             stop = min(start + max(1, int(calls)) * self.batch_size, len(points))
             spans.append(_Span(start, stop, self.batch_size))
             start = stop

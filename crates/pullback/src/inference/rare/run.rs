@@ -35,7 +35,7 @@ pub fn run(
     let mut evidence = event.has_likelihood().then(|| Integral::new(&likelihood, seed, monitor));
     if let Some(evidence) = &mut evidence {
         evidence.fit(&[], wanted)?;
-        draw(&mut [evidence], event, 1.0, wanted, monitor)?;
+        draw(&mut [evidence], event, (1.0, 0), wanted, monitor)?;
     }
     let mut random = stream(seed, Purpose::Proposal, 0);
     let (frame, starts) = frame_and_starts(event, evidence.as_ref(), &mut random)?;
@@ -51,18 +51,20 @@ pub fn run(
     let mut missed = Missed::default();
     let mut estimate = || {
         let mut integrals: Vec<_> = [&mut part].into_iter().chain(&mut evidence).collect();
-        draw(&mut integrals, event, options.relative_error, wanted, monitor)?;
+        // A map that half sees a region could spend everything before the scouts have had a look.
+        let reserve = event.affordable() / 8 * 7;
+        draw(&mut integrals, event, (options.relative_error, reserve), wanted, monitor)?;
         let log_mean = |one: &Integral| one.draws.weights.map(|weights| weights.log_evidence);
         let log_evidence = evidence.as_ref().and_then(log_mean).unwrap_or(0.0);
         let log_probability = log_mean(&part).map_or(levels.event.1, |sum| sum - log_evidence);
         let negligible = log_probability + (0.1 * options.relative_error).ln();
         missed = scout(&mut chains, &part, &levels, negligible)?;
         // Copies of the prior cover neither a posterior nor many regions. Those stay a doubt.
-        if missed.centres.is_empty() || missed.is_open || evidence.is_some() {
-            return Ok(());
+        if !missed.centres.is_empty() && !missed.is_open && evidence.is_none() {
+            part.shift_to([part.centres()?, std::mem::take(&mut missed.centres)].concat())?;
         }
-        part.shift_to([part.centres()?, std::mem::take(&mut missed.centres)].concat())?;
-        draw(&mut [&mut part], event, options.relative_error, wanted, monitor)
+        let mut integrals: Vec<_> = [&mut part].into_iter().chain(&mut evidence).collect();
+        draw(&mut integrals, event, (options.relative_error, 0), wanted, monitor)
     };
     let outcome = estimate();
     let result =
@@ -104,12 +106,12 @@ fn frame_and_starts(
     Ok((frame, us))
 }
 
-/// Draws until the relative error of the integrals' ratio is `tolerance`, or the budget is spent.
-/// A map that its draws show to be poor is fitted again.
+/// Draws until the relative error of the integrals' ratio is `tolerance`, or the budget is down to
+/// `reserve`. A map that its draws show to be poor is fitted again.
 fn draw(
     integrals: &mut [&mut Integral],
     event: &Event,
-    tolerance: f64,
+    (tolerance, reserve): (f64, u64),
     wanted: f64,
     monitor: &dyn Monitor,
 ) -> Result<()> {
@@ -121,6 +123,9 @@ fn draw(
         if let Some(short) = integrals.iter_mut().find(|one| one.len() < LEAST_DRAWS) {
             short.extend((LEAST_DRAWS - short.len()).min(affordable.div_ceil(2)), LARGEST_BATCH)?;
             continue;
+        }
+        if affordable as u64 <= reserve {
+            break;
         }
         let can_refit = |one: &Integral| one.restarts < MOST_RESTARTS && affordable > 8 * one.len();
         if let Some(poor) =
