@@ -109,7 +109,8 @@ class Job:
         They also stay even on an executor that deals out its tasks in advance.
         """
         workers = int(self.session.settings.count or max(len(self.session.seen), 1))
-        spans, start = [], 0
+        spans: list[_Span] = []
+        start = 0
         while start < len(points):
             if len(spans) % workers == 0:
                 left = (len(points) - start) / self.batch_size
