@@ -66,7 +66,7 @@ impl LowRankLaplace {
         Ok(Self {
             centre: state.position(0).to_vec(),
             mode: state.point(0).to_vec(),
-            log_det: half_log_det(&pairs),
+            log_det: pairs.half_log_det(),
             evaluations: target.tally().evaluations,
             prior: prior.clone(),
             pairs,
@@ -78,7 +78,7 @@ impl LowRankLaplace {
         let (prior, pairs) =
             (record.part("prior", read)?, record.part("pairs", Eigenpairs::from_record)?);
         let (centre, mode) = (record.vector("centre")?, record.vector("mode")?);
-        let (sizes, log_det) = ([centre.len(), mode.len(), pairs.dim()], half_log_det(&pairs));
+        let (sizes, log_det) = ([centre.len(), mode.len(), pairs.dim()], pairs.half_log_det());
         record.require(sizes == [prior.dim(); 3], "parts of the prior's size")?;
         record.require(log_det.is_finite(), "eigenvalues above -1")?;
         let (evaluations, warnings) = (record.value("evaluations")?, record.value("warnings")?);
@@ -120,10 +120,6 @@ impl LowRankLaplace {
     fn shrink_each(&self, gradients: &mut [f64]) {
         gradients.chunks_exact_mut(self.dim()).for_each(|gradient| self.pairs.shrink(gradient));
     }
-}
-
-fn half_log_det(pairs: &Eigenpairs) -> f64 {
-    pairs.half_log_det()
 }
 
 fn start(target: &mut Target, x0: Option<&[f64]>) -> Result<States> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::sampler::CHAINS;
 use super::{SampleOptions, SampleResult};
-use crate::dirt::{Blend, MixtureMap};
+use crate::dirt::MixtureMap;
 use crate::estimate::Draws;
 use crate::map::Map;
 use crate::mcmc::{MCMCResult, Stopped};
@@ -68,7 +68,7 @@ pub fn sample_levels_stored(
                             session.evaluations(),
                             session.seed(),
                         ),
-                        map: MixtureMap::new(prior, None, &Blend::prior(dim), Blend::prior(dim)),
+                        map: MixtureMap::of_prior(prior),
                     }
                 },
                 |result| *result,
