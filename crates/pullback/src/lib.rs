@@ -2,8 +2,7 @@
 //!
 //! Each module uses only those listed before it: [`run`], [`math`], [`tensor`], [`map`],
 //! [`distribution`], [`model`], [`approximate`], [`field`], [`estimate`], [`store`], [`mcmc`],
-//! [`dirt`], [`saved`], [`multilevel`], [`inference`], [`amortised`]. Only [`saved`] looks ahead, to
-//! read every kind of map.
+//! [`dirt`], [`amortised`], [`saved`], [`multilevel`], [`inference`].
 
 pub mod amortised;
 pub mod approximate;

@@ -12,8 +12,6 @@ use crate::dirt::{Covers, Stop, Target, check_dim};
 use crate::map::{Affine, GaussianMixture, Map, Subspace};
 use crate::model::{Evaluator, GaussianLikelihood, Model, Quantity, Returns};
 use crate::run::{Error, Monitor, Progress, Purpose, Result, Stream, seed_or_fresh, stream};
-use crate::saved::SavedMap;
-use crate::store::{Contents, Settings, Storable, Store, StoredRun};
 
 /// The fewest runs in the first round, and the number for each informed direction.
 const FIRST_RUNS: usize = 512;
@@ -23,7 +21,7 @@ const TEST_RUNS: usize = 256;
 /// The build has stalled if eight times the runs leave more than this share of the overlap's loss.
 const STALLED: f64 = 0.8;
 /// A map further than this Hellinger distance from the joint density is of little use.
-const FAR: f64 = 0.5;
+pub(crate) const FAR: f64 = 0.5;
 
 impl JointMap {
     /// Builds the map of data y = `forward`(x) + e and parameters x, for x from `prior` and e from
@@ -38,48 +36,19 @@ impl JointMap {
         let observation = Observation::new(forward, &*prior, noise, options)?;
         observation.build(&observation.likelihood, prior, options, monitor)
     }
-
-    /// Like [`build`](Self::build), under a store. The same call again goes on from wherever this one
-    /// stopped, and gives the map of an uninterrupted build. Derivatives are not stored.
-    pub fn build_stored(
-        store: &Store,
-        forward: &dyn Quantity,
-        prior: Arc<dyn Map>,
-        noise: &Affine,
-        options: &JointOptions,
-        monitor: &dyn Monitor,
-    ) -> Result<Self> {
-        let observation = Observation::new(forward, &*prior, noise, options)?;
-        let settings = Settings::new("JointMap").with_fields(options).with_map("prior", &*prior)?;
-        let session = store.open(settings.with_map("noise", noise)?, options.seed, monitor)?;
-        let model = session.model("forward", &observation.likelihood, options.on_error)?;
-        let options = JointOptions { seed: Some(session.seed()), ..options.clone() };
-        session.run(|| observation.build(&model, prior, &options, &session))
-    }
-}
-
-impl Storable for JointMap {
-    fn contents(&self) -> Result<Contents<'_>> {
-        let contents = Contents::new(self.report.evaluations, self.report.warnings.clone());
-        contents.with_verdict(None, self.report.hellinger <= FAR).with_map(self)
-    }
-
-    fn restore(run: &StoredRun) -> Result<Option<Self>> {
-        Ok(if let Some(SavedMap::Joint(joint)) = run.map()? { Some(joint) } else { None })
-    }
 }
 
 /// A forward model and its noise.
-struct Observation<'a> {
+pub(crate) struct Observation<'a> {
     /// Its residuals are g.
-    likelihood: GaussianLikelihood<&'a dyn Quantity>,
+    pub likelihood: GaussianLikelihood<&'a dyn Quantity>,
     noise: Affine,
     /// Whether a run was spent on counting the data.
     was_probed: bool,
 }
 
 impl<'a> Observation<'a> {
-    fn new(
+    pub fn new(
         forward: &'a dyn Quantity,
         prior: &dyn Map,
         noise: &Affine,
@@ -96,7 +65,7 @@ impl<'a> Observation<'a> {
     }
 
     /// `model` answers as the likelihood does.
-    fn build(
+    pub fn build(
         &self,
         model: &dyn Model,
         prior: Arc<dyn Map>,

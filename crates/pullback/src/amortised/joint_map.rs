@@ -3,14 +3,11 @@
 use std::sync::{Arc, OnceLock};
 
 use crate::dirt::Stop;
-use crate::inference::{PcnOptions, SampleOptions, run_pcn, sample};
 use crate::map::{
     Affine, Composition, Conditionals, Direction, GaussianMixture, Lifted, Map, ReadMap, Record,
     Subset, Subspace, add_ratios, check_marginal_size, outside_support,
 };
-use crate::mcmc::{MCMCResult, Stopped};
-use crate::model::{GaussianLikelihood, InferenceProblem, Quantity};
-use crate::run::{Error, Monitor, Result};
+use crate::run::{Error, Result};
 
 /// A conditional leaves out the components of less weight than this.
 const LEAST_WEIGHT: f64 = 1e-4;
@@ -67,10 +64,10 @@ pub struct JointReport {
 /// ```
 #[derive(Debug, Clone)]
 pub struct JointMap {
-    pub(super) prior: Arc<dyn Map>,
+    pub(crate) prior: Arc<dyn Map>,
     pub(super) informed: Option<Arc<Subspace>>,
     /// The noise, about the mean of the data.
-    pub(super) data: Arc<Affine>,
+    pub(crate) data: Arc<Affine>,
     pub(super) varied: Arc<Subspace>,
     /// The law of the coordinates within `varied` and then `informed`.
     pub(super) mixture: Arc<GaussianMixture>,
@@ -103,52 +100,6 @@ impl JointMap {
     /// The number of linear models.
     pub fn components(&self) -> usize {
         self.mixture.len()
-    }
-
-    /// Takes `n` exact draws for each chain from the posterior given `y`, at one run of `forward`
-    /// each. It is [`run_cirt_pcn`](crate::run_cirt_pcn) with the map's own prior and noise.
-    ///
-    /// Few runs of the build came near rare data, so the conditional may lack one of their modes.
-    /// They get a map of their own, from [`sample`].
-    pub fn posterior(
-        &self,
-        forward: &dyn Quantity,
-        y: &[f64],
-        n: usize,
-        options: &PcnOptions,
-        monitor: &dyn Monitor,
-    ) -> Result<MCMCResult, Stopped> {
-        self.posterior_stored(None, forward, y, n, options, monitor)
-    }
-
-    /// Like [`posterior`](Self::posterior). With a store, the same call resumes from it.
-    pub fn posterior_stored(
-        &self,
-        store: Option<&crate::store::Store>,
-        forward: &dyn Quantity,
-        y: &[f64],
-        n: usize,
-        options: &PcnOptions,
-        monitor: &dyn Monitor,
-    ) -> Result<MCMCResult, Stopped> {
-        let conditional = self.condition(y, Subset::First)?;
-        let likelihood = GaussianLikelihood::new(forward, self.data.moved_to(y.to_vec()));
-        let through = |map: &dyn Map| {
-            let problem = InferenceProblem::new(&likelihood, &*self.prior).pullback(map)?;
-            run_pcn(store, &problem, map, n, options, monitor)
-        };
-        if !self.is_rare(y)? {
-            return through(&*conditional);
-        }
-        // With the build's seed, a run that resumes gets the same map.
-        let (on_error, seed) = (options.on_error, Some(self.report.seed));
-        let settings = SampleOptions { ess: 400, on_error, seed, ..Default::default() };
-        let own = sample(&likelihood, self.prior.clone(), &settings, monitor)
-            .map_err(|stopped| stopped.error)?;
-        let mut chains = through(&own.map)?.preceded_by(own.tally().clone(), None);
-        chains.add_map_warnings(conditional.warnings());
-        chains.add_map_warnings(&own.map_warnings);
-        Ok(chains)
     }
 
     /// Whether [`posterior`](Self::posterior) gives these data a map of their own.

@@ -12,5 +12,6 @@ mod partition;
 mod reduction;
 mod simulations;
 
+pub(crate) use build::{FAR, Observation};
 pub use joint_map::{JointMap, JointReport};
 pub use options::{Derivative, JointOptions};

@@ -7,7 +7,7 @@ use super::sparse::SparseFactor;
 use super::{add_scaled, dot};
 use crate::map::{Chain, Map, Record, check_mean, unsaveable};
 use crate::math::normal;
-use crate::run::{Error, Purpose, Result, fill_normal, stream, with_scratch};
+use crate::run::{Error, Monitor, Purpose, Result, fill_normal, stream, with_scratch, zeros};
 
 /// The relative error allowed in a factor's actions. It admits an iterative solver.
 const ACTION_TOLERANCE: f64 = 1e-4;
@@ -104,6 +104,18 @@ impl GaussianField {
     /// S.
     pub fn factor(&self) -> &dyn Factor {
         &*self.factor
+    }
+
+    /// S Sᵀ as a dense matrix, row by row.
+    pub fn covariance(&self, monitor: &dyn Monitor) -> Result<Vec<f64>> {
+        let mut rows = zeros("covariance", &[self.dim(); 2])?;
+        for (at, row) in rows.chunks_exact_mut(self.dim()).enumerate() {
+            monitor.check()?;
+            row[at] = 1.0;
+            self.factor.multiply_transposed(row)?;
+            self.factor.multiply(row)?;
+        }
+        Ok(rows)
     }
 
     fn whiten(&self, point: &mut [f64]) -> Result<()> {

@@ -1,5 +1,6 @@
 //! Exact inference through a map.
 
+mod amortised;
 mod importance;
 mod independence;
 mod monte_carlo;
@@ -12,7 +13,6 @@ mod stored;
 pub use importance::{ImportanceOptions, ImportanceResult, run_importance_sampling};
 pub use independence::run_independence_sampler;
 pub use monte_carlo::{MonteCarloOptions, MonteCarloResult, run_monte_carlo};
-pub(crate) use pcn::run_pcn;
 pub use pcn::{PcnOptions, run_cirt_pcn, run_irt_pcn, run_irt_pcn_stored};
 pub use points::Points;
 pub use rare::{RareEventOptions, RareEventResult, rare_event, rare_event_stored};

@@ -94,7 +94,7 @@ fn run_chains(
 }
 
 /// The chains, on a problem that has been pulled back through `map` or a marginal of it.
-pub(crate) fn run_pcn(
+pub(super) fn run_pcn(
     store: Option<&Store>,
     problem: &Problem,
     map: &dyn Map,

@@ -3,8 +3,6 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use serde_bytes::ByteBuf;
-
 use super::{
     ImportanceOptions, ImportanceResult, MonteCarloOptions, MonteCarloResult,
     run_importance_sampling, run_monte_carlo,
@@ -15,29 +13,11 @@ use crate::map::Map;
 use crate::mcmc::Stopped;
 use crate::model::{Model, Quantity};
 use crate::run::{Monitor, Result};
-use crate::saved::{self, SavedMap};
+use crate::saved::SavedMap;
 use crate::store::{Contents, Settings, Storable, Store, StoredRun};
 
-const MAP: &str = "Map";
 const IMPORTANCE: &str = "ImportanceResult";
 const MONTE_CARLO: &str = "MonteCarloResult";
-
-impl Contents<'_> {
-    /// Adds a map for [`StoredRun::map`], unless it holds the user's own code.
-    pub fn with_map(self, map: &dyn Map) -> Result<Self> {
-        match saved::to_bytes(map) {
-            Ok(bytes) => self.with_value(MAP, &ByteBuf::from(bytes)),
-            Err(_) => Ok(self),
-        }
-    }
-}
-
-impl StoredRun {
-    /// The map that the run built, if it could be saved.
-    pub fn map(&self) -> Result<Option<SavedMap>> {
-        self.value::<ByteBuf>(MAP)?.map(|bytes| SavedMap::from_bytes(&bytes)).transpose()
-    }
-}
 
 impl Dirt {
     /// Like [`build`](Self::build), under a store. The same call again goes on from wherever this one

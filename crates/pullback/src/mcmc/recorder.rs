@@ -3,8 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::MCMCResult;
-use crate::SampleEstimator;
-use crate::estimate::Draws;
+use crate::estimate::{Draws, SampleEstimator};
 use crate::model::{Quantity, States, check_quantity_width};
 use crate::run::{Error, Result, prefer_huge_pages, zeros};
 

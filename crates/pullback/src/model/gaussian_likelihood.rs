@@ -1,6 +1,6 @@
 //! The likelihood of data that are a forward model's output plus Gaussian noise.
 
-use super::{Extra, Finished, Model, Quantity, Workers};
+use super::{Extra, Finished, Model, Quantity, Workers, called_like};
 use crate::distribution::Gaussian;
 use crate::map::Map;
 use crate::run::{Error, Result};
@@ -75,17 +75,7 @@ impl<F: Quantity> Model for GaussianLikelihood<F> {
         self.compare(&outputs, values, residuals)
     }
 
-    fn is_concurrent(&self) -> bool {
-        self.forward.is_concurrent()
-    }
-
-    fn is_pointwise(&self) -> bool {
-        self.forward.is_pointwise()
-    }
-
-    fn workers(&self) -> Option<&dyn Workers> {
-        self.forward.workers().and(Some(self))
-    }
+    called_like!(forward);
 }
 
 impl<F: Quantity> Workers for GaussianLikelihood<F> {

@@ -18,4 +18,5 @@ pub use pulled_back_values::{PulledBackValues, eval_cirt_pullback, eval_irt_pull
 pub use states::{Densities, Site, States};
 pub use target::Target;
 pub(crate) use target::{Notes, next_batch_len};
+pub(crate) use workers::called_like;
 pub use workers::{Extra, Finished, Workers};

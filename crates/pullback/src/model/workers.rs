@@ -1,6 +1,6 @@
 //! Models that share a batch among workers of their own: processes, a cluster or servers.
 
-use super::{OnError, check_quantity_width};
+use super::{Model, OnError, check_quantity_width};
 use crate::run::{Error, Result};
 
 /// What a model can give besides its value.
@@ -19,9 +19,60 @@ pub enum Extra {
 /// A model's row is its value and then the [`Extra`]. A quantity's row is its outputs.
 pub type Finished<'a> = dyn FnMut(usize, Result<&[f64]>) -> Result<()> + 'a;
 
+impl dyn Model + '_ {
+    /// Makes `rows` hold the row of each point, as [`Workers`] report them.
+    #[inline]
+    pub fn write_rows(
+        &self,
+        points: &[f64],
+        dim: usize,
+        extra: Extra,
+        rows: &mut Vec<f64>,
+    ) -> Result<()> {
+        let width = match extra {
+            Extra::Nothing => 0,
+            Extra::Gradient => dim,
+            Extra::Residuals => self.residual_count(),
+        };
+        let count = points.len() / dim;
+        rows.resize(count * (1 + width), 0.0);
+        let (values, extras) = rows.split_at_mut(count);
+        match extra {
+            Extra::Nothing => self.evaluate(points, values),
+            Extra::Gradient => self.evaluate_with_gradient(points, values, extras),
+            Extra::Residuals => self.evaluate_with_residuals(points, values, extras),
+        }?;
+        if count > 1 && width > 0 {
+            let pairs = values.iter().zip(extras.chunks_exact(width));
+            *rows =
+                pairs.flat_map(|(value, more)| [value].into_iter().chain(more)).copied().collect();
+        }
+        Ok(())
+    }
+}
+
+/// The methods by which a [`Model`] or a [`Quantity`](super::Quantity) asks to be called just as
+/// the one in its field `inner` is. It must implement [`Workers`] by way of the workers of that.
+macro_rules! called_like {
+    ($inner:ident) => {
+        fn is_concurrent(&self) -> bool {
+            self.$inner.is_concurrent()
+        }
+
+        fn is_pointwise(&self) -> bool {
+            self.$inner.is_pointwise()
+        }
+
+        fn workers(&self) -> Option<&dyn $crate::model::Workers> {
+            self.$inner.workers().and(Some(self))
+        }
+    };
+}
+pub(crate) use called_like;
+
 /// Evaluates many points at once, and reports each as soon as it is done.
 ///
-/// A [`Model`](super::Model) or [`Quantity`](super::Quantity) that has workers is given whole
+/// A [`Model`] or [`Quantity`](super::Quantity) that has workers is given whole
 /// batches through them. A failure then costs only its own point, and a wrapper, such as a
 /// journal, sees each result while the rest of the batch still runs.
 pub trait Workers: Send + Sync {

@@ -15,6 +15,7 @@
 //! ```
 
 mod file;
+mod in_store;
 #[cfg(test)]
 pub(crate) mod tests;
 

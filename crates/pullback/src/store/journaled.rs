@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 
 use super::ledger::Ledger;
-use crate::model::{Extra, Finished, Model, OnError, Quantity, Workers, check_quantity_width};
+use crate::model::{
+    Extra, Finished, Model, OnError, Quantity, Workers, called_like, check_quantity_width,
+};
 use crate::run::{Error, Result};
 
 thread_local! {
@@ -215,24 +217,8 @@ impl<'a> JournaledModel<'a> {
         extras: &mut [f64],
     ) -> Result<()> {
         let (dim, width) = (points.len() / values.len(), extras.len() / values.len());
-        let compute = |points: &[f64], rows: &mut Vec<f64>| {
-            let count = points.len() / dim;
-            rows.resize(count * (1 + width), 0.0);
-            let (values, extras) = rows.split_at_mut(count);
-            match extra {
-                Extra::Nothing => self.model.evaluate(points, values),
-                Extra::Gradient => self.model.evaluate_with_gradient(points, values, extras),
-                Extra::Residuals => self.model.evaluate_with_residuals(points, values, extras),
-            }?;
-            if count > 1 && width > 0 {
-                let pairs = values.iter().zip(extras.chunks_exact(width));
-                *rows = pairs
-                    .flat_map(|(value, more)| [value].into_iter().chain(more))
-                    .copied()
-                    .collect();
-            }
-            Ok(())
-        };
+        let compute =
+            |points: &[f64], rows: &mut _| self.model.write_rows(points, dim, extra, rows);
         let mut rows = ROWS.take();
         rows.clear();
         let call = Call { points, dim, extra, is_alone: self.is_alone, is_scalar: true };
@@ -297,17 +283,7 @@ impl Model for JournaledModel<'_> {
         self.fill(points, values, Extra::Residuals, residuals)
     }
 
-    fn is_concurrent(&self) -> bool {
-        self.model.is_concurrent()
-    }
-
-    fn is_pointwise(&self) -> bool {
-        self.model.is_pointwise()
-    }
-
-    fn workers(&self) -> Option<&dyn Workers> {
-        self.model.workers().and(Some(self))
-    }
+    called_like!(model);
 }
 
 impl Workers for JournaledModel<'_> {
@@ -358,17 +334,7 @@ impl Quantity for JournaledQuantity<'_> {
         outcome
     }
 
-    fn is_concurrent(&self) -> bool {
-        self.qoi.is_concurrent()
-    }
-
-    fn is_pointwise(&self) -> bool {
-        self.qoi.is_pointwise()
-    }
-
-    fn workers(&self) -> Option<&dyn Workers> {
-        self.qoi.workers().and(Some(self))
-    }
+    called_like!(qoi);
 }
 
 impl Workers for JournaledQuantity<'_> {

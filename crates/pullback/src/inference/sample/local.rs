@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::SampleEstimator;
 use crate::dirt::MixtureMap;
-use crate::estimate::{Draws, WeightTally, bridge_evidence, diagnose};
+use crate::estimate::{Draws, SampleEstimator, WeightTally, bridge_evidence, diagnose};
 use crate::map::Map;
 use crate::mcmc::{
     ChainOptions, CrankNicolsonProposal, MCMCResult, MHKernel, MixtureProposal, MultiChainMCMC,
