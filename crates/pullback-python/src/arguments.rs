@@ -7,11 +7,28 @@ use std::time::Duration;
 use pullback::{OnError, Subset};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyString};
+use pyo3::types::{PyBool, PyList, PyString, PyTuple};
 
 use crate::error::{invalid, wrong_type};
 
 /// A Python or NumPy integer that is not negative.
+pub fn natural(name: &str, value: &Bound<'_, PyAny>) -> PyResult<u64> {
+    // A bool is an int to Python, but here it is a misplaced flag.
+    if value.is_instance_of::<PyBool>() {
+        return Err(wrong_type(name, "an integer", value));
+    }
+    value.extract().map_err(|error: PyErr| {
+        if error.is_instance_of::<PyTypeError>(value.py()) {
+            wrong_type(name, "an integer", value)
+        } else if value.lt(0).unwrap_or(false) {
+            invalid(name, format!("must not be negative, but is {value}"))
+        } else {
+            invalid(name, "is too large: it must be below 2**64")
+        }
+    })
+}
+
+/// The same, as a size.
 pub fn count(name: &str, value: &Bound<'_, PyAny>) -> PyResult<usize> {
     usize::try_from(natural(name, value)?).map_err(|_| invalid(name, "is too large"))
 }
@@ -32,6 +49,11 @@ pub fn flag(name: &str, value: &Bound<'_, PyAny>) -> PyResult<bool> {
     value.extract().map_err(|_| wrong_type(name, "True or False", value))
 }
 
+/// A string.
+pub fn text(name: &str, value: &Bound<'_, PyAny>) -> PyResult<String> {
+    value.cast::<PyString>().map_err(|_| wrong_type(name, "a str", value))?.extract()
+}
+
 /// Anything that can be called.
 pub fn callable(name: &str, value: &Bound<'_, PyAny>) -> PyResult<Py<PyAny>> {
     if !value.is_callable() {
@@ -49,6 +71,23 @@ pub fn each<'py, T>(
     let entries = value.len().and_then(|_| value.try_iter());
     let entries = entries.map_err(|_| wrong_type(name, "a list", value))?;
     entries.enumerate().map(|(at, entry)| read(&format!("{name}[{at}]"), &entry?)).collect()
+}
+
+/// Reads a list as [`each`] does, and a single value as a list of one.
+pub fn one_or_each<'py, T>(
+    name: &str,
+    value: &Bound<'py, PyAny>,
+    read: impl Fn(&str, &Bound<'py, PyAny>) -> PyResult<T>,
+) -> PyResult<Vec<T>> {
+    if value.len().is_err() || value.is_callable() || value.is_instance_of::<PyString>() {
+        return Ok(vec![read(name, value)?]);
+    }
+    each(name, value, read)
+}
+
+/// Whether it is a list or a tuple.
+pub fn is_list(value: &Bound<'_, PyAny>) -> bool {
+    value.is_instance_of::<PyList>() || value.is_instance_of::<PyTuple>()
 }
 
 /// Reads the argument `name` with `read`, unless it is None.
@@ -82,6 +121,26 @@ pub fn threads(value: &Bound<'_, PyAny>) -> PyResult<Option<usize>> {
     (!value.is_none()).then(|| count("threads", value)).transpose()
 }
 
+/// `vectorized`: True or False.
+pub fn vectorized(value: &Bound<'_, PyAny>) -> PyResult<bool> {
+    flag("vectorized", value)
+}
+
+/// `quasi`: True or False.
+pub fn quasi(value: &Bound<'_, PyAny>) -> PyResult<bool> {
+    flag("quasi", value)
+}
+
+/// `dt`: a real number.
+pub fn time_step(value: &Bound<'_, PyAny>) -> PyResult<f64> {
+    real("dt", value)
+}
+
+/// `chains`: a count.
+pub fn chain_count(value: &Bound<'_, PyAny>) -> PyResult<usize> {
+    count("chains", value)
+}
+
 /// `subset`: "first" or "last".
 pub fn subset(value: &Bound<'_, PyAny>) -> PyResult<Subset> {
     choice("subset", value, &[("first", Subset::First), ("last", Subset::Last)])
@@ -98,20 +157,4 @@ pub fn seconds(name: &str, value: &Bound<'_, PyAny>) -> PyResult<Duration> {
         time if time > 0.0 => Ok(Duration::try_from_secs_f64(time).unwrap_or(Duration::MAX)),
         time => Err(invalid(name, format!("must be a positive number of seconds, not {time}"))),
     }
-}
-
-fn natural(name: &str, value: &Bound<'_, PyAny>) -> PyResult<u64> {
-    // A bool is an int to Python, but here it is a misplaced flag.
-    if value.is_instance_of::<PyBool>() {
-        return Err(wrong_type(name, "an integer", value));
-    }
-    value.extract().map_err(|error: PyErr| {
-        if error.is_instance_of::<PyTypeError>(value.py()) {
-            wrong_type(name, "an integer", value)
-        } else if value.lt(0).unwrap_or(false) {
-            invalid(name, format!("must not be negative, but is {value}"))
-        } else {
-            invalid(name, "is too large: it must be below 2**64")
-        }
-    })
 }

@@ -4,11 +4,15 @@ use std::borrow::Cow;
 use std::fmt::Display;
 use std::ops::Range;
 
+use numpy::ndarray::ArrayViewD;
 use numpy::npyffi::PY_ARRAY_API;
 use numpy::prelude::*;
 use numpy::{Element, PyArray1, PyArrayDyn, PyUntypedArray};
+use pullback::estimate::Draws;
+use pyo3::PyClass;
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
+use pyo3::pyclass::boolean_struct::True;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PySlice, PyType};
 
@@ -77,6 +81,25 @@ impl<'py> Input<'py> {
         self.as_slice().map_or_else(|| self.to_vec().map(Cow::Owned), |all| Ok(Cow::Borrowed(all)))
     }
 
+    /// The number of points of `dim` variables in it. A 1-D array is one point, or n if `dim` is 1.
+    pub fn point_count(&self, dim: usize) -> Option<usize> {
+        match *self.shape() {
+            [count, columns] if columns == dim => Some(count),
+            [count] if dim == 1 => Some(count),
+            [columns] if columns == dim => Some(1),
+            _ => None,
+        }
+    }
+
+    /// The numbers that a function returned, which must have this shape.
+    pub fn returned_as(&self, shape: &[usize]) -> PyResult<Vec<f64>> {
+        if self.shape() == shape {
+            return self.to_vec();
+        }
+        let (expected, found) = (shape_text(shape), shape_text(self.shape()));
+        Err(invalid(self.name, format!("must return shape {expected}, not {found}")))
+    }
+
     /// A `ValueError` saying that the shape must be `expected`.
     pub fn wrong_shape(&self, expected: &str) -> PyErr {
         invalid(self.name, format!("must have shape {expected}, not {}", shape_text(self.shape())))
@@ -87,6 +110,21 @@ impl<'py> Input<'py> {
 pub fn vector(name: &'static str, value: &Bound<'_, PyAny>) -> PyResult<Vec<f64>> {
     let input = Input::new(name, value)?;
     if input.shape().len() == 1 { input.to_vec() } else { Err(input.wrong_shape("(n,)")) }
+}
+
+/// The numbers of a vector, or a scalar as a vector of one.
+pub fn flat(name: &'static str, value: &Bound<'_, PyAny>) -> PyResult<Vec<f64>> {
+    let input = Input::new(name, value)?;
+    if input.shape().len() <= 1 { input.to_vec() } else { Err(input.wrong_shape("(n,)")) }
+}
+
+/// Starting points: one of shape (k,), or a row for each chain.
+pub fn starts(name: &'static str, value: &Bound<'_, PyAny>) -> PyResult<Vec<Vec<f64>>> {
+    let input = Input::new(name, value)?;
+    match *input.shape() {
+        [k] | [_, k] if k > 0 => Ok(input.to_vec()?.chunks(k).map(<[f64]>::to_vec).collect()),
+        _ => Err(input.wrong_shape("(k,), (1, k) or (chains, k)")),
+    }
 }
 
 /// A new C-ordered float64 array that Python has not seen yet, so Rust may fill it without the GIL.
@@ -135,6 +173,37 @@ pub fn copied<'py>(py: Python<'py>, values: &[f64], shape: &[usize]) -> PyResult
 /// An array that takes over the memory of `values`, which must fill `shape`.
 pub fn moved<'py>(py: Python<'py>, values: Vec<f64>, shape: &[usize]) -> PyResult<Array<'py>> {
     PyArray1::from_vec(py, values).reshape(shape)
+}
+
+/// A read-only array over the numbers that `part` finds in `owner`, which must fill `shape`.
+pub fn shaped_view<'py, C: PyClass<Frozen = True> + Sync>(
+    owner: &Bound<'py, C>,
+    part: impl Fn(&C) -> &[f64],
+    shape: &[usize],
+) -> PyResult<Array<'py>> {
+    let values = ArrayViewD::from_shape(shape, part(owner.get())).expect("they fill the shape");
+    // SAFETY: what is borrowed from a frozen object stays as it is while that lives, and the array
+    // keeps it alive. NumPy will not make the array writable again, since `owner` offers no buffer.
+    let array = unsafe { PyArrayDyn::borrow_from_array(&values, owner.clone().into_any()) };
+    array.call_method1("setflags", (false,))?;
+    Ok(array)
+}
+
+/// The same as a vector.
+pub fn view<'py, C: PyClass<Frozen = True> + Sync>(
+    owner: &Bound<'py, C>,
+    part: impl Fn(&C) -> &[f64],
+) -> PyResult<Array<'py>> {
+    shaped_view(owner, &part, &[part(owner.get()).len()])
+}
+
+/// The same for the draws of all chains together, with a row for each.
+pub fn view_of_rows<'py, C: PyClass<Frozen = True> + Sync>(
+    owner: &Bound<'py, C>,
+    part: impl Fn(&C) -> &Draws,
+) -> PyResult<Array<'py>> {
+    let draws = part(owner.get());
+    shaped_view(owner, |own| part(own).values(), &[draws.len(), draws.dim()])
 }
 
 /// A shape as Python prints it.

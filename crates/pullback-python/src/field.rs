@@ -6,10 +6,9 @@ use pullback::Map;
 use pullback::field::{KarhunenLoeve, LowRankLaplace, Truncation};
 use pyo3::prelude::*;
 
-use crate::arguments::{callable, count, optional, real};
-use crate::array::{self, Array, Input, shape_text};
-use crate::error::{invalid, stop_with, to_python, warn};
-use crate::estimator::vectorized;
+use crate::arguments::{callable, count, optional, real, vectorized};
+use crate::array::{self, Array, Input};
+use crate::error::{stop_with, to_python, warn};
 use crate::job;
 use crate::map::PyMap;
 use crate::model::PyModel;
@@ -58,15 +57,7 @@ impl PyKarhunenLoeve {
         let (shape, points) = (input.shape().to_vec(), input.to_vec()?);
         let covariances_with = |py: Python<'_>, others: Vec<f64>| {
             let pair = (array::copied(py, &points, &shape)?, array::moved(py, others, &shape)?);
-            let returned = Input::returned_by("kernel", &kernel.bind(py).call1(pair)?)?;
-            if returned.shape() != &shape[..1] {
-                let (expected, found) = (shape_text(&shape[..1]), shape_text(returned.shape()));
-                return Err(invalid(
-                    "kernel",
-                    format!("must return shape {expected}, not {found}"),
-                ));
-            }
-            returned.to_vec()
+            Input::returned_by("kernel", &kernel.bind(py).call1(pair)?)?.returned_as(&shape[..1])
         };
         let (variances, width) = (covariances_with(py, points.clone())?, points.len() / shape[0]);
         let expansion = job::run(py, None, false, |monitor| {

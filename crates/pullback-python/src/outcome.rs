@@ -2,11 +2,8 @@
 
 use pullback::{Monitor, Stopped};
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyTuple};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 
-use crate::error::{invalid, warn};
+use crate::error::warn;
 use crate::job;
 
 /// A sampler's result, which has a Python class.
@@ -46,41 +43,4 @@ pub fn run<T: Outcome>(
             Err(exception)
         }
     }
-}
-
-/// What `__reduce__` returns: the class's `_restore` method, and its argument.
-pub type Reduced<'py> = (Bound<'py, PyAny>, (Bound<'py, PyBytes>,));
-
-/// Pickles `this` as `state`. MessagePack keeps every bit, and the fields' names.
-pub fn reduce<'py>(this: &Bound<'py, PyAny>, state: &impl Serialize) -> PyResult<Reduced<'py>> {
-    let bytes = rmp_serde::to_vec_named(state)
-        .map_err(|error| invalid("the result", format!("cannot be pickled: {error}")))?;
-    Ok((this.get_type().getattr("_restore")?, (PyBytes::new(this.py(), &bytes),)))
-}
-
-/// The same with a second argument: the pickle of `map`, or None. A map that cannot be pickled must not
-/// cost the user the draws.
-pub fn reduce_with_map<'py>(
-    this: &Bound<'py, PyAny>,
-    state: &impl Serialize,
-    map: Option<&Py<PyAny>>,
-) -> PyResult<Bound<'py, PyTuple>> {
-    let (py, (restore, (state,))) = (this.py(), reduce(this, state)?);
-    let map = match py.import("pickle")?.call_method1("dumps", (map,)) {
-        Err(error) if error.is_instance_of::<pyo3::exceptions::PyException>(py) => None,
-        pickled => Some(pickled?),
-    };
-    (restore, (state, map)).into_pyobject(py)
-}
-
-/// Reads that second argument.
-pub fn restore_map<'py>(map: Option<&Bound<'py, PyBytes>>) -> PyResult<Option<Bound<'py, PyAny>>> {
-    map.map(|map| map.py().import("pickle")?.call_method1("loads", (map,))).transpose()
-}
-
-/// Reads what [`reduce`] wrote.
-pub fn restore<T: DeserializeOwned>(state: &[u8]) -> PyResult<T> {
-    rmp_serde::from_slice(state).map_err(|error| {
-        invalid("the pickle", format!("is damaged, or from another version of pullback: {error}"))
-    })
 }

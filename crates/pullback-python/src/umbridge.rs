@@ -6,14 +6,14 @@ use std::time::Duration;
 use pullback::Error;
 use pullback_umbridge::{ClientOptions, Server, ServerOptions, UMBridgeModel, map_models};
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyString, PyTuple};
+use pyo3::types::{PyDict, PyTuple};
 
-use crate::arguments::{count, each, flag, optional, seconds};
+use crate::arguments::{count, flag, one_or_each, optional, seconds, text};
+use crate::call::{Call, NewArguments, call};
 use crate::error::{invalid, stop_with, to_python, wrong_type};
 use crate::job;
 use crate::map::PyMap;
-use crate::mcmc::call::{Call, NewArguments, call};
-use crate::piece::{PyPiece, text};
+use crate::model::piece::PyPiece;
 
 type Any<'py> = Bound<'py, PyAny>;
 
@@ -53,10 +53,7 @@ impl PyUMBridgeModel {
         allow_nan: Option<&Any<'py>>,
     ) -> PyResult<PyClassInitializer<Self>> {
         let (py, default) = (url.py(), ClientOptions::default());
-        let urls = match url.is_instance_of::<PyString>() {
-            true => vec![text("url", url)?],
-            false => each("url", url, text)?,
-        };
+        let urls = one_or_each("url", url, text)?;
         let tries = optional("retries", retries, count)?;
         let options = ClientOptions {
             config: optional("config", config, json_object)?.unwrap_or_default(),

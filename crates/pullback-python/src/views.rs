@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 
 use crate::array::{self, Array};
 use crate::error::invalid;
-use crate::estimator::PySampleEstimator;
+use crate::estimate::estimator::PySampleEstimator;
 use crate::job;
 
 pub fn add_classes(module: &Bound<'_, PyModule>) -> PyResult<()> {

@@ -13,11 +13,11 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use rand::RngExt;
 
-use super::call::call;
 use super::kernel::PyKernel;
 use super::proposal::PyProposal;
 use crate::arguments::{callable, flag, optional, real};
-use crate::array::{self, Array, Input, shape_text};
+use crate::array::{self, Array, Input};
+use crate::call::call;
 use crate::error::{invalid, stop_with, to_python};
 
 /// A proposal from `propose(x, rng)`, which returns a candidate and draws from nothing but the
@@ -143,11 +143,8 @@ fn point<'py>(py: Python<'py>, position: &[f64]) -> PyResult<Array<'py>> {
 /// The position that the function `name` returned. With one coordinate it may be a plain number.
 fn read_position(name: &'static str, value: &Bound<'_, PyAny>, dim: usize) -> PyResult<Vec<f64>> {
     let returned = Input::returned_by(name, value)?;
-    if returned.shape() != [dim] && !(dim == 1 && returned.shape().is_empty()) {
-        let found = shape_text(returned.shape());
-        return Err(invalid(name, format!("must return shape ({dim},), not {found}")));
-    }
-    let position = returned.to_vec()?;
+    let is_number = dim == 1 && returned.shape().is_empty();
+    let position = if is_number { returned.to_vec() } else { returned.returned_as(&[dim]) }?;
     if position.iter().all(|value| value.is_finite()) {
         return Ok(position);
     }

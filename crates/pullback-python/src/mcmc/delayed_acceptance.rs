@@ -7,15 +7,15 @@ use pullback::approximate::Surrogate;
 use pullback::mcmc::{CoarseModel, DAKernel};
 use pyo3::prelude::*;
 
-use super::call::call;
 use super::kernel::PyKernel;
 use super::problem::PyProblem;
-use crate::arguments::{count, each, flag, optional};
+use crate::arguments::{count, flag, one_or_each, optional};
 use crate::array::{self, Input};
+use crate::call::call;
 use crate::error::to_python;
 use crate::job;
 use crate::model::PyModel;
-use crate::outcome::{Reduced, reduce, restore};
+use crate::pickle::{Reduced, reduce, restore};
 
 /// Delayed acceptance: `kernel` runs on a cheap model, and each finer one judges where it ends.
 /// The draws are exact for the sampler's problem, however poor the cheap models are.
@@ -63,18 +63,6 @@ impl PyDAKernel {
             built,
             call!(kernel.py(); kernel, coarse, subchain, error_model, direct_every),
         )
-    }
-}
-
-fn one_or_each<'py, T>(
-    name: &str,
-    value: &Bound<'py, PyAny>,
-    read: fn(&str, &Bound<'py, PyAny>) -> PyResult<T>,
-) -> PyResult<Vec<T>> {
-    if value.len().is_ok() && !value.is_callable() {
-        each(name, value, read)
-    } else {
-        Ok(vec![read(name, value)?])
     }
 }
 

@@ -9,10 +9,10 @@ use pyo3::PyClass;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 
-use super::call::{Call, NewArguments, call};
 use super::proposal::PyProposal;
 use crate::arguments::{count, each, flag, optional, real};
 use crate::array::{self, Input};
+use crate::call::{Call, NewArguments, call};
 use crate::error::{invalid, to_python, wrong_type};
 use crate::field::truncation;
 

@@ -1,12 +1,12 @@
 //! MCMC by hand: problems, proposals, kernels and the drivers that run them.
 
-pub mod call;
 mod custom;
 mod delayed_acceptance;
 pub mod kernel;
 pub mod problem;
 pub mod proposal;
-pub mod report;
+mod report;
+pub mod result;
 mod sampler;
 mod stored;
 
@@ -22,6 +22,7 @@ pub fn add_classes(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<custom::PyCustomKernel>()?;
     module.add_class::<sampler::PyMultiChainMCMC>()?;
     module.add_class::<sampler::PySingleChainMCMC>()?;
+    module.add_class::<result::PyMCMCResult>()?;
     module.add_class::<report::PySnapshot>()?;
     module.add_class::<report::PyKernelInfo>()?;
     module.add_class::<report::PyLadder>()

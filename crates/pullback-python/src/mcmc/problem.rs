@@ -7,13 +7,12 @@ use pullback::model::{Problem, Quantity};
 use pullback::{InferenceProblem, Map, Model, SamplingProblem};
 use pyo3::prelude::*;
 
-use super::call::{Call, NewArguments, call};
-use crate::arguments::{count, optional};
+use crate::arguments::{count, optional, vectorized};
+use crate::call::{Call, NewArguments, call};
 use crate::error::{to_python, wrong_type};
-use crate::estimator::vectorized;
-use crate::function::PyFunction;
 use crate::map::PyMap;
 use crate::model::PyModel;
+use crate::model::quantity::PyFunction;
 use crate::workers::Pool;
 
 pub fn add_classes(module: &Bound<'_, PyModule>) -> PyResult<()> {

@@ -11,13 +11,13 @@ use pyo3::PyClass;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 
-use super::call::{Call, NewArguments, call};
 use crate::arguments::{count, each, flag, optional, real};
 use crate::array::{self, Input};
+use crate::call::{Call, NewArguments, call};
+use crate::distribution::gaussian::PyGaussian;
 use crate::error::{to_python, wrong_type};
-use crate::function::PyFunction;
-use crate::gaussian::PyGaussian;
 use crate::map::PyMap;
+use crate::model::quantity::PyFunction;
 
 pub fn add_classes(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<PyProposal>()?;

@@ -7,20 +7,21 @@ use pullback::mcmc::{
     ChainOptions, Kernel, KernelState, MultiChainMCMC, RunState, Snapshot, Start,
 };
 use pullback::model::Problem;
-use pullback::{MCMCResult, Monitor, OnError, Stopped, Store, StoredRun};
+use pullback::{MCMCResult, Monitor, Stopped, StoredRun};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
+use pyo3::types::PyDict;
 
 use super::kernel::PyKernel;
 use super::problem::PyProblem;
 use super::report::PySnapshot;
-use crate::arguments::{self, callable, count, optional};
+use super::result::PyMCMCResult;
+use crate::arguments::{self, callable, chain_count, count, natural, optional};
+use crate::array::starts;
 use crate::error::{invalid, stop_with, to_python};
-use crate::mcmc_result::PyMCMCResult;
-use crate::outcome::{self, Outcome};
-use crate::pcn::rows;
-use crate::store;
-use crate::workers::Placement;
+use crate::keywords::Keywords;
+use crate::outcome::Outcome;
+use crate::run_options::RunOptions;
 
 /// Runs `kernel` on `problem` in several chains, whose candidates go to the model in one batch.
 ///
@@ -47,10 +48,7 @@ pub struct PyMultiChainMCMC {
     options: ChainOptions,
     keeps_points: bool,
     callback: Option<(usize, Py<PyAny>)>,
-    pub(super) threads: Option<usize>,
-    pub(super) placement: Placement,
-    pub(super) store: Option<Store>,
-    pub(super) verbose: bool,
+    pub(super) run: RunOptions,
     /// With a store, the last run that returned.
     pub(super) last_stored: Mutex<Option<StoredRun>>,
     /// Where the last run ended, and what it returned.
@@ -61,173 +59,172 @@ pub struct PyMultiChainMCMC {
 #[pyclass(name = "SingleChainMCMC", module = "pullback", extends = PyMultiChainMCMC, frozen)]
 pub struct PySingleChainMCMC;
 
-/// Writes the `#[pymethods]` of a sampler, so that both have the same keyword arguments.
-macro_rules! sampler_methods {
-    ($class:ty, ($($chains:ident = $default:tt)?), $text:literal, $wrap:expr, { $($methods:tt)* }) => {
-        #[pymethods]
-        impl $class {
-            #[new]
-            #[pyo3(
-                signature = (
-                    problem, kernel, num_samples, *, $($chains = $default,)? burn_in = None,
-                    thin = 1, keep = true, ess = None, max_evaluations = None, max_seconds = None,
-                    callback = None, callback_every = None, on_error = OnError::Raise, seed = None,
-                    threads = None, workers = None, executor = None, store = None,
-                    verbose = true
-                ),
-                text_signature = $text
-            )]
-            #[expect(clippy::too_many_arguments, reason = "they are Python's keyword arguments")]
-            fn new<'py>(
-                problem: &Bound<'py, PyAny>,
-                kernel: &Bound<'py, PyAny>,
-                num_samples: &Bound<'py, PyAny>,
-                $(#[pyo3(from_py_with = crate::pcn::chain_count)] $chains: usize,)?
-                burn_in: Option<&Bound<'py, PyAny>>,
-                #[pyo3(from_py_with = thin)] thin: usize,
-                #[pyo3(from_py_with = keeps_points)] keep: bool,
-                ess: Option<&Bound<'py, PyAny>>,
-                max_evaluations: Option<&Bound<'py, PyAny>>,
-                max_seconds: Option<&Bound<'py, PyAny>>,
-                callback: Option<&Bound<'py, PyAny>>,
-                callback_every: Option<&Bound<'py, PyAny>>,
-                #[pyo3(from_py_with = arguments::on_error)] on_error: OnError,
-                #[pyo3(from_py_with = arguments::seed)] seed: Option<u64>,
-                #[pyo3(from_py_with = arguments::threads)] threads: Option<usize>,
-                workers: Option<&Bound<'py, PyAny>>,
-                executor: Option<&Bound<'py, PyAny>>,
-                #[pyo3(from_py_with = store::argument)] store: Option<Store>,
-                #[pyo3(from_py_with = Bound::is_truthy)] verbose: bool,
-            ) -> PyResult<PyClassInitializer<Self>> {
-                let limits = limits(num_samples, ess, max_evaluations, max_seconds)?;
-                let burn_in = optional("burn_in", burn_in, count)?;
-                let sampler = PyMultiChainMCMC {
-                    problem: PyProblem::from_argument("problem", problem)?,
-                    kernel: PyKernel::from_argument("kernel", kernel)?,
-                    chains: [$($chains,)? 1][0],
-                    options: ChainOptions { burn_in, thin, seed, on_error, ..limits },
-                    keeps_points: keep,
-                    callback: callback_argument(callback, callback_every)?,
-                    threads,
-                    placement: Placement::new(workers, executor)?,
-                    store,
-                    verbose,
-                    last_stored: Mutex::new(None),
-                    last: Mutex::new(None),
-                };
-                let problem = sampler.problem.get().problem().map_err(to_python)?;
-                sampler.with_sampler(problem, sampler.options, |_| Ok(())).map_err(to_python)?;
-                let wrap = $wrap;
-                Ok(wrap(PyClassInitializer::from(sampler)))
-            }
-
-            $($methods)*
-        }
-    };
+#[pymethods]
+impl PySingleChainMCMC {
+    #[new]
+    #[pyo3(
+        signature = (problem, kernel, num_samples, **keywords),
+        text_signature = "(problem, kernel, num_samples, *, burn_in=None, thin=1, keep='points', \
+            ess=None, max_evaluations=None, max_seconds=None, callback=None, callback_every=None, \
+            on_error='raise', seed=None, threads=None, workers=None, executor=None, store=None, \
+            verbose=True)"
+    )]
+    fn new<'py>(
+        problem: &Bound<'py, PyAny>,
+        kernel: &Bound<'py, PyAny>,
+        num_samples: &Bound<'py, PyAny>,
+        keywords: Option<&Bound<'py, PyDict>>,
+    ) -> PyResult<PyClassInitializer<Self>> {
+        let keywords = Keywords::new("SingleChainMCMC", keywords)?;
+        let base = PyMultiChainMCMC::from_arguments(problem, kernel, num_samples, 1, keywords)?;
+        Ok(PyClassInitializer::from(base).add_subclass(Self))
+    }
 }
 
-sampler_methods!(
-    PySingleChainMCMC,
-    (),
-    "(problem, kernel, num_samples, *, burn_in=None, thin=1, keep='points', ess=None, max_evaluations=None, \
-    max_seconds=None, callback=None, callback_every=None, on_error='raise', seed=None, \
-    threads=None, workers=None, executor=None, store=None, verbose=True)",
-    |base: PyClassInitializer<PyMultiChainMCMC>| base.add_subclass(PySingleChainMCMC),
-    {}
-);
-
-sampler_methods!(
-    PyMultiChainMCMC,
-    (chains = 4),
-    "(problem, kernel, num_samples, *, chains=4, burn_in=None, thin=1, keep='points', ess=None, \
-    max_evaluations=None, max_seconds=None, callback=None, callback_every=None, \
-    on_error='raise', seed=None, threads=None, workers=None, executor=None, store=None, \
-    verbose=True)",
-    std::convert::identity,
-    {
-        /// Runs new chains from `x0`: one point, or a row for each chain, in the user's
-        /// coordinates.
-        ///
-        /// By default each chain starts at its own draw from the map, or else the prior, or else
-        /// N(0, I). An exception reaches you with the draws so far as its `partial_result`.
-        #[pyo3(signature = (x0 = None))]
-        fn run<'py>(
-            &self,
-            py: Python<'py>,
-            x0: Option<&Bound<'py, PyAny>>,
-        ) -> PyResult<Bound<'py, PyAny>> {
-            let start = optional("x0", x0, rows)?.map_or(Start::Drawn, Start::At);
-            if self.store.is_some() {
-                return self.stored_stage(py, self.options, Some(start));
-            }
-            self.advance(py, self.options, None, |sampler, monitor| sampler.begin(&start, monitor))
-        }
-
-        /// Like `run`, but the draws stay in the `store`, so they may exceed memory. It returns a
-        /// StoredRun.
-        #[pyo3(signature = (x0 = None))]
-        fn stream<'py>(
-            &self,
-            py: Python<'py>,
-            x0: Option<&Bound<'py, PyAny>>,
-        ) -> PyResult<Bound<'py, PyAny>> {
-            let start = optional("x0", x0, rows)?.map_or(Start::Drawn, Start::At);
-            self.stream_stage(py, self.options, Some(start))
-        }
-
-        /// Continues the last run, even an interrupted one, for `num_samples` more draws of each
-        /// chain, or until it meets one of the limits given here. The result holds all its draws.
-        ///
-        /// With a `store`, an interrupted call is continued by making it again.
-        #[pyo3(signature = (
-            num_samples, *, ess = None, max_evaluations = None, max_seconds = None
-        ))]
-        fn extend<'py>(
-            &self,
-            num_samples: &Bound<'py, PyAny>,
-            ess: Option<&Bound<'py, PyAny>>,
-            max_evaluations: Option<&Bound<'py, PyAny>>,
-            max_seconds: Option<&Bound<'py, PyAny>>,
-        ) -> PyResult<Bound<'py, PyAny>> {
-            let ChainOptions { thin, on_error, .. } = self.options;
-            let limits = limits(num_samples, ess, max_evaluations, max_seconds)?;
-            let options = ChainOptions { thin, on_error, ..limits };
-            if self.store.is_some() {
-                return self.stored_stage(num_samples.py(), options, None);
-            }
-            let (state, earlier) = self.last().clone().ok_or_else(|| {
-                PyRuntimeError::new_err("there is no run to extend: call run() first")
-            })?;
-            self.advance(num_samples.py(), options, Some(&earlier), |_, _| Ok(state))
-        }
-
-        /// Like `extend`, but the draws stay in the `store`. It returns a StoredRun.
-        #[pyo3(signature = (
-            num_samples, *, ess = None, max_evaluations = None, max_seconds = None
-        ))]
-        fn extend_stream<'py>(
-            &self,
-            num_samples: &Bound<'py, PyAny>,
-            ess: Option<&Bound<'py, PyAny>>,
-            max_evaluations: Option<&Bound<'py, PyAny>>,
-            max_seconds: Option<&Bound<'py, PyAny>>,
-        ) -> PyResult<Bound<'py, PyAny>> {
-            let ChainOptions { thin, on_error, .. } = self.options;
-            let limits = limits(num_samples, ess, max_evaluations, max_seconds)?;
-            self.stream_stage(num_samples.py(), ChainOptions { thin, on_error, ..limits }, None)
-        }
-
-        fn __repr__(this: &Bound<'_, Self>) -> PyResult<String> {
-            let (class, own) = (this.get_type().name()?, this.get());
-            let (chains, draws) = (own.chains, own.options.num_samples);
-            Ok(format!("<pullback.{class} with chains={chains}, num_samples={draws}>"))
-        }
+#[pymethods]
+impl PyMultiChainMCMC {
+    #[new]
+    #[pyo3(
+        signature = (problem, kernel, num_samples, *, chains = 4, **keywords),
+        text_signature = "(problem, kernel, num_samples, *, chains=4, burn_in=None, thin=1, \
+            keep='points', ess=None, max_evaluations=None, max_seconds=None, callback=None, \
+            callback_every=None, on_error='raise', seed=None, threads=None, workers=None, \
+            executor=None, store=None, verbose=True)"
+    )]
+    fn new<'py>(
+        problem: &Bound<'py, PyAny>,
+        kernel: &Bound<'py, PyAny>,
+        num_samples: &Bound<'py, PyAny>,
+        #[pyo3(from_py_with = chain_count)] chains: usize,
+        keywords: Option<&Bound<'py, PyDict>>,
+    ) -> PyResult<Self> {
+        let keywords = Keywords::new("MultiChainMCMC", keywords)?;
+        Self::from_arguments(problem, kernel, num_samples, chains, keywords)
     }
-);
+
+    /// Runs new chains from `x0`: one point, or a row for each chain, in the user's
+    /// coordinates.
+    ///
+    /// By default each chain starts at its own draw from the map, or else the prior, or else
+    /// N(0, I). An exception reaches you with the draws so far as its `partial_result`.
+    #[pyo3(signature = (x0 = None))]
+    fn run<'py>(
+        &self,
+        py: Python<'py>,
+        x0: Option<&Bound<'py, PyAny>>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let start = optional("x0", x0, starts)?.map_or(Start::Drawn, Start::At);
+        if self.run.store.is_some() {
+            return self.stored_stage(py, self.options, Some(start));
+        }
+        self.advance(py, self.options, None, |sampler, monitor| sampler.begin(&start, monitor))
+    }
+
+    /// Like `run`, but the draws stay in the `store`, so they may exceed memory. It returns a
+    /// StoredRun.
+    #[pyo3(signature = (x0 = None))]
+    fn stream<'py>(
+        &self,
+        py: Python<'py>,
+        x0: Option<&Bound<'py, PyAny>>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let start = optional("x0", x0, starts)?.map_or(Start::Drawn, Start::At);
+        self.stream_stage(py, self.options, Some(start))
+    }
+
+    /// Continues the last run, even an interrupted one, for `num_samples` more draws of each
+    /// chain, or until it meets one of the limits given here. The result holds all its draws.
+    ///
+    /// With a `store`, an interrupted call is continued by making it again.
+    #[pyo3(signature = (num_samples, *, ess = None, max_evaluations = None, max_seconds = None))]
+    fn extend<'py>(
+        &self,
+        num_samples: &Bound<'py, PyAny>,
+        ess: Option<&Bound<'py, PyAny>>,
+        max_evaluations: Option<&Bound<'py, PyAny>>,
+        max_seconds: Option<&Bound<'py, PyAny>>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let options = self.extension(limits(num_samples, ess, max_evaluations, max_seconds)?);
+
+        if self.run.store.is_some() {
+            return self.stored_stage(num_samples.py(), options, None);
+        }
+        let (state, earlier) = self.last().clone().ok_or_else(|| {
+            PyRuntimeError::new_err("there is no run to extend: call run() first")
+        })?;
+        self.advance(num_samples.py(), options, Some(&earlier), |_, _| Ok(state))
+    }
+
+    /// Like `extend`, but the draws stay in the `store`. It returns a StoredRun.
+    #[pyo3(signature = (num_samples, *, ess = None, max_evaluations = None, max_seconds = None))]
+    fn extend_stream<'py>(
+        &self,
+        num_samples: &Bound<'py, PyAny>,
+        ess: Option<&Bound<'py, PyAny>>,
+        max_evaluations: Option<&Bound<'py, PyAny>>,
+        max_seconds: Option<&Bound<'py, PyAny>>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let options = self.extension(limits(num_samples, ess, max_evaluations, max_seconds)?);
+        self.stream_stage(num_samples.py(), options, None)
+    }
+
+    fn __repr__(this: &Bound<'_, Self>) -> PyResult<String> {
+        let (class, own) = (this.get_type().name()?, this.get());
+        let (chains, draws) = (own.chains, own.options.num_samples);
+        Ok(format!("<pullback.{class} with chains={chains}, num_samples={draws}>"))
+    }
+}
 
 type Sampler<'a> = MultiChainMCMC<'a, Kernel>;
 
 impl PyMultiChainMCMC {
+    fn from_arguments<'py>(
+        problem: &Bound<'py, PyAny>,
+        kernel: &Bound<'py, PyAny>,
+        num_samples: &Bound<'py, PyAny>,
+        chains: usize,
+        mut keywords: Keywords<'py>,
+    ) -> PyResult<Self> {
+        let [burn_in, ess, evaluations, seconds, callback, every] = keywords.optional([
+            "burn_in",
+            "ess",
+            "max_evaluations",
+            "max_seconds",
+            "callback",
+            "callback_every",
+        ])?;
+        let thin = keywords.read("thin", |value| count("thin", value))?.unwrap_or(1);
+        let keeps_points = keywords.read("keep", keeps_points)?.unwrap_or(true);
+        let run = RunOptions::new(keywords)?;
+        let limits = limits(num_samples, ess.as_ref(), evaluations.as_ref(), seconds.as_ref())?;
+        let burn_in = optional("burn_in", burn_in.as_ref(), count)?;
+        let sampler = Self {
+            problem: PyProblem::from_argument("problem", problem)?,
+            kernel: PyKernel::from_argument("kernel", kernel)?,
+            chains,
+            options: ChainOptions {
+                burn_in,
+                thin,
+                seed: run.seed,
+                on_error: run.on_error,
+                ..limits
+            },
+            keeps_points,
+            callback: callback_argument(callback.as_ref(), every.as_ref())?,
+            run,
+            last_stored: Mutex::new(None),
+            last: Mutex::new(None),
+        };
+        let problem = sampler.problem.get().problem().map_err(to_python)?;
+        sampler.with_sampler(problem, sampler.options, |_| Ok(())).map_err(to_python)?;
+        Ok(sampler)
+    }
+
+    /// The options of an extension that has these limits.
+    fn extension(&self, limits: ChainOptions) -> ChainOptions {
+        ChainOptions { thin: self.options.thin, on_error: self.options.on_error, ..limits }
+    }
+
     fn last(&self) -> MutexGuard<'_, Option<(RunState<KernelState>, Arc<MCMCResult>)>> {
         self.last.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -264,8 +261,8 @@ impl PyMultiChainMCMC {
         begin: impl FnOnce(&Sampler, &dyn Monitor) -> pullback::Result<RunState<KernelState>> + Send,
     ) -> PyResult<Bound<'py, PyAny>> {
         let warnings = |stage: &Stage| Self::warnings(&stage.result, options);
-        let placed = self.problem.get().on(&self.placement.start(options.on_error)?)?;
-        outcome::run(py, self.threads, self.verbose, warnings, |monitor| {
+        let placed = self.problem.get().on(&self.run.pool()?)?;
+        self.run.sample(py, warnings, |monitor| {
             self.with_sampler(placed.problem()?, options, |sampler| {
                 let mut state = begin(sampler, monitor)?;
                 let outcome = sampler.advance(&mut state, earlier, options.num_samples, monitor);
@@ -327,17 +324,12 @@ fn limits<'py>(
     max_evaluations: Option<&Bound<'py, PyAny>>,
     max_seconds: Option<&Bound<'py, PyAny>>,
 ) -> PyResult<ChainOptions> {
-    let evaluations = optional("max_evaluations", max_evaluations, count)?;
     Ok(ChainOptions {
         ess: optional("ess", ess, count)?,
-        max_evaluations: evaluations.map(|most| most as u64),
+        max_evaluations: optional("max_evaluations", max_evaluations, natural)?,
         max_time: optional("max_seconds", max_seconds, arguments::seconds)?,
         ..ChainOptions::new(count("num_samples", num_samples)?)
     })
-}
-
-fn thin(value: &Bound<'_, PyAny>) -> PyResult<usize> {
-    count("thin", value)
 }
 
 fn keeps_points(value: &Bound<'_, PyAny>) -> PyResult<bool> {

@@ -7,11 +7,10 @@ use pullback::{MCMCResult, Monitor, Stopped, StoredRun};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 
+use super::result::PyMCMCResult;
 use super::sampler::PyMultiChainMCMC;
 use crate::error::invalid;
-use crate::mcmc_result::PyMCMCResult;
-use crate::outcome::{self, Outcome};
-use crate::store::Termination;
+use crate::outcome::Outcome;
 
 type Streamed = Result<StoredRun, Stopped<StoredRun>>;
 
@@ -55,8 +54,11 @@ impl PyMultiChainMCMC {
         warnings: impl FnOnce(&T) -> Vec<String> + Send,
         read: fn(Streamed) -> Result<T, Stopped<T>>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let store =
-            self.store.as_ref().ok_or_else(|| invalid("store", "must be given to stream draws"))?;
+        let store = self
+            .run
+            .store
+            .as_ref()
+            .ok_or_else(|| invalid("store", "must be given to stream draws"))?;
         let last = || self.last_stored.lock().unwrap_or_else(PoisonError::into_inner);
         let earlier = last().clone();
         if start.is_none() && earlier.is_none() {
@@ -64,15 +66,15 @@ impl PyMultiChainMCMC {
                 "there is no run to extend: call run() first, until it returns",
             ));
         }
-        let placed = self.problem.get().on(&self.placement.start(options.on_error)?)?;
+        let placed = self.problem.get().on(&self.run.pool()?)?;
         let stream = |monitor: &dyn Monitor| -> Streamed {
             self.with_sampler(placed.problem()?, options, |sampler| match (&start, &earlier) {
                 (None, Some(earlier)) => sampler.extend_stream(store, earlier, monitor),
                 _ => sampler.stream(store, start.as_ref().unwrap_or(&Start::Drawn), monitor),
             })
         };
-        let _termination = Termination::watch(py, &self.store)?;
-        outcome::run(py, self.threads, self.verbose, warnings, |monitor| {
+
+        self.run.sample(py, warnings, |monitor| {
             read(stream(monitor).inspect(|run| *last() = Some(run.clone())))
         })
     }

@@ -4,9 +4,9 @@ use numpy::{PyUntypedArray, PyUntypedArrayMethods};
 use pullback::multilevel::{Goal, Hierarchy};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyList, PyTuple};
+use pyo3::types::{PyDict, PyTuple};
 
-use crate::arguments::{callable, count, each, optional, real};
+use crate::arguments::{callable, count, each, is_list, optional, real};
 use crate::array::{self, Input};
 use crate::error::{invalid, stop_with, wrong_type};
 
@@ -144,7 +144,7 @@ fn flatten<'py>(
     entries: &mut Entries<'py>,
 ) -> PyResult<()> {
     let is_array = value.cast::<PyUntypedArray>().is_ok_and(|array| array.ndim() > 0);
-    if !(is_array || value.is_instance_of::<PyList>() || value.is_instance_of::<PyTuple>()) {
+    if !(is_array || is_list(value)) {
         entries.push((index, value.clone()));
         return Ok(());
     }

@@ -3,19 +3,19 @@
 use pullback::mcmc::MHKernel;
 use pullback::model::Problem;
 use pullback::multilevel::{MultilevelMCMC, MultilevelOptions, MultilevelResult};
-use pullback::{OnError, Store};
 use pyo3::prelude::*;
+use pyo3::types::PyDict;
 
 use super::levels::Layout;
-use crate::arguments::{self, count, optional};
+use crate::arguments::{chain_count, count, optional};
+use crate::array;
 use crate::error::{to_python, wrong_type};
+use crate::keywords::Keywords;
 use crate::map::PyMap;
 use crate::mcmc::kernel::PyKernel;
 use crate::mcmc::problem::PyProblem;
 use crate::mcmc::proposal::heavy_tailed;
-use crate::store::{self, Termination};
-use crate::workers::Placement;
-use crate::{array, outcome};
+use crate::run_options::RunOptions;
 
 /// The posterior mean of a quantity of interest on the finest level, as the mean on the coarsest
 /// plus corrections from coupled chains. Each chain is exact, so no setting biases the sum.
@@ -36,10 +36,7 @@ pub struct PyMultilevelMCMC {
     problems: Vec<Py<PyProblem>>,
     kernels: Vec<MHKernel>,
     options: MultilevelOptions,
-    threads: Option<usize>,
-    placement: Placement,
-    store: Option<Store>,
-    verbose: bool,
+    run: RunOptions,
 }
 
 #[pymethods]
@@ -48,8 +45,7 @@ impl PyMultilevelMCMC {
     #[pyo3(
         signature = (
             levels, kernel, *, costs = None, chains = 4, burn_in = None, subchain = None,
-            restrict = None, on_error = OnError::Raise, seed = None, threads = None, workers = None,
-            executor = None, store = None, verbose = true
+            restrict = None, **keywords
         ),
         text_signature = "(levels, kernel, *, costs=None, chains=4, burn_in=None, subchain=None, \
             restrict=None, on_error='raise', seed=None, threads=None, workers=None, executor=None, \
@@ -60,18 +56,13 @@ impl PyMultilevelMCMC {
         levels: &Bound<'py, PyAny>,
         kernel: &Bound<'py, PyAny>,
         costs: Option<&Bound<'py, PyAny>>,
-        #[pyo3(from_py_with = crate::pcn::chain_count)] chains: usize,
+        #[pyo3(from_py_with = chain_count)] chains: usize,
         burn_in: Option<&Bound<'py, PyAny>>,
         subchain: Option<&Bound<'py, PyAny>>,
         restrict: Option<&Bound<'py, PyAny>>,
-        #[pyo3(from_py_with = arguments::on_error)] on_error: OnError,
-        #[pyo3(from_py_with = arguments::seed)] seed: Option<u64>,
-        #[pyo3(from_py_with = arguments::threads)] threads: Option<usize>,
-        workers: Option<&Bound<'py, PyAny>>,
-        executor: Option<&Bound<'py, PyAny>>,
-        #[pyo3(from_py_with = store::argument)] store: Option<Store>,
-        #[pyo3(from_py_with = Bound::is_truthy)] verbose: bool,
+        keywords: Option<&Bound<'py, PyDict>>,
     ) -> PyResult<Self> {
+        let run = RunOptions::new(Keywords::new("MultilevelMCMC", keywords)?)?;
         let (layout, problems) = Layout::new(levels, restrict, PyProblem::from_argument)?;
         let options = MultilevelOptions {
             costs: layout.costs(costs)?,
@@ -80,12 +71,12 @@ impl PyMultilevelMCMC {
                 layout.for_each(name, steps, count)
             })?,
             subchain: optional("subchain", subchain, count)?,
-            on_error,
-            seed,
+            on_error: run.on_error,
+            seed: run.seed,
         };
         let kernels = layout.for_each("kernel", kernel, metropolis)?;
-        let placement = Placement::new(workers, executor)?;
-        let this = Self { layout, problems, kernels, options, threads, placement, store, verbose };
+
+        let this = Self { layout, problems, kernels, options, run };
         let problems = this.problems.iter().map(|problem| problem.get().problem());
         this.with_sampler(problems, |_| Ok(())).map_err(to_python)?;
         Ok(this)
@@ -110,13 +101,12 @@ impl PyMultilevelMCMC {
             optional("x0", x0, array::vector)?,
             self.layout.goal([tolerance, num_samples, max_cost])?,
         );
-        let pool = self.placement.start(self.options.on_error)?;
+        let pool = self.run.pool()?;
         let placed: Vec<_> =
             self.problems.iter().map(|problem| problem.get().on(&pool)).collect::<PyResult<_>>()?;
-        let _termination = Termination::watch(py, &self.store)?;
-        outcome::run(py, self.threads, self.verbose, MultilevelResult::warnings, |monitor| {
+        self.run.sample(py, MultilevelResult::warnings, |monitor| {
             let problems = placed.iter().map(|placed| placed.problem());
-            self.with_sampler(problems, |sampler| match &self.store {
+            self.with_sampler(problems, |sampler| match &self.run.store {
                 Some(store) => sampler.run_stored(store, x0.as_deref(), &goal, monitor),
                 None => sampler.run(x0.as_deref(), &goal, monitor),
             })

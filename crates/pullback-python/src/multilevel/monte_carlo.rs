@@ -2,21 +2,21 @@
 
 use std::sync::Arc;
 
+use pullback::Map;
 use pullback::model::Quantity;
 use pullback::multilevel::{
     ForwardModel, MultilevelMonteCarlo, MultilevelOptions, MultilevelResult,
 };
-use pullback::{Map, OnError, Store};
 use pyo3::prelude::*;
+use pyo3::types::PyDict;
 
 use super::levels::Layout;
+use crate::arguments::vectorized;
 use crate::error::to_python;
-use crate::estimator::vectorized;
-use crate::function::PyFunction;
+use crate::keywords::Keywords;
 use crate::map::PyMap;
-use crate::store::{self, Termination};
-use crate::workers::Placement;
-use crate::{arguments, outcome};
+use crate::model::quantity::PyFunction;
+use crate::run_options::RunOptions;
 
 /// The mean of a quantity of interest under `prior`, as the mean on the coarsest level plus the
 /// mean differences between levels at the same draws.
@@ -30,40 +30,36 @@ pub struct PyMultilevelMonteCarlo {
     qois: Vec<Arc<PyFunction>>,
     priors: Vec<Arc<dyn Map>>,
     options: MultilevelOptions,
-    threads: Option<usize>,
-    placement: Placement,
-    store: Option<Store>,
-    verbose: bool,
+    run: RunOptions,
 }
 
 #[pymethods]
 impl PyMultilevelMonteCarlo {
     #[new]
-    #[pyo3(signature = (
-        levels, prior, *, costs = None, restrict = None, vectorized = false, seed = None,
-        threads = None, workers = None, executor = None, store = None, verbose = true
-    ))]
-    #[expect(clippy::too_many_arguments, reason = "they are Python's keyword arguments")]
+    #[pyo3(
+        signature = (levels, prior, *, costs = None, restrict = None, vectorized = false, **keywords),
+        text_signature = "(levels, prior, *, costs=None, restrict=None, vectorized=False, \
+            seed=None, threads=None, workers=None, executor=None, store=None, verbose=True)"
+    )]
     fn new<'py>(
         levels: &Bound<'py, PyAny>,
         prior: &Bound<'py, PyAny>,
         costs: Option<&Bound<'py, PyAny>>,
         restrict: Option<&Bound<'py, PyAny>>,
         #[pyo3(from_py_with = vectorized)] vectorized: bool,
-        #[pyo3(from_py_with = arguments::seed)] seed: Option<u64>,
-        #[pyo3(from_py_with = arguments::threads)] threads: Option<usize>,
-        workers: Option<&Bound<'py, PyAny>>,
-        executor: Option<&Bound<'py, PyAny>>,
-        #[pyo3(from_py_with = store::argument)] store: Option<Store>,
-        #[pyo3(from_py_with = Bound::is_truthy)] verbose: bool,
+        keywords: Option<&Bound<'py, PyDict>>,
     ) -> PyResult<Self> {
+        let run = RunOptions::new(
+            Keywords::new("MultilevelMonteCarlo", keywords)?.without(&["on_error"])?,
+        )?;
         let (layout, qois) = Layout::new(levels, restrict, |_, qoi| {
             PyFunction::new("qoi", qoi, vectorized).map(Arc::new)
         })?;
-        let options = MultilevelOptions { costs: layout.costs(costs)?, seed, ..Default::default() };
+        let options =
+            MultilevelOptions { costs: layout.costs(costs)?, seed: run.seed, ..Default::default() };
         let priors = layout.for_each("prior", prior, PyMap::from_argument)?;
-        let placement = Placement::new(workers, executor)?;
-        let this = Self { layout, qois, priors, options, threads, placement, store, verbose };
+
+        let this = Self { layout, qois, priors, options, run };
         this.with_sampler(this.qois.iter().map(|qoi| &**qoi as _), |_| Ok(()))
             .map_err(to_python)?;
         Ok(this)
@@ -81,12 +77,11 @@ impl PyMultilevelMonteCarlo {
         max_cost: Option<&Bound<'py, PyAny>>,
     ) -> PyResult<Bound<'py, PyAny>> {
         let goal = self.layout.goal([tolerance, num_samples, max_cost])?;
-        let pool = self.placement.start(OnError::Raise)?;
+        let pool = self.run.pool()?;
         let qois: Vec<_> =
             self.qois.iter().map(|qoi| pool.quantity(qoi.clone())).collect::<PyResult<_>>()?;
-        let _termination = Termination::watch(py, &self.store)?;
-        outcome::run(py, self.threads, self.verbose, MultilevelResult::warnings, |monitor| {
-            self.with_sampler(qois.iter().map(|qoi| &**qoi), |sampler| match &self.store {
+        self.run.sample(py, MultilevelResult::warnings, |monitor| {
+            self.with_sampler(qois.iter().map(|qoi| &**qoi), |sampler| match &self.run.store {
                 Some(store) => sampler.run_stored(store, &goal, monitor),
                 None => sampler.run(&goal, monitor),
             })

@@ -5,14 +5,15 @@ use pullback::multilevel::{MultilevelResult, TermSummary};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
-use crate::arguments::count;
+use crate::arguments::{count, vectorized};
 use crate::array::{self, Array, Input};
 use crate::error::invalid;
-use crate::estimator::{REPR_ROWS, vectorized};
-use crate::function::PyFunction;
+use crate::estimate::estimator::REPR_ROWS;
+use crate::estimate::summary::PySummary;
 use crate::job;
-use crate::outcome::{Outcome, Reduced, reduce, restore};
-use crate::summary::PySummary;
+use crate::model::quantity::lend;
+use crate::outcome::Outcome;
+use crate::pickle::{Reduced, reduce, restore};
 
 /// Estimates of a quantity of interest on the finest level, with an entry for each of its k
 /// numbers. Print it for a summary, and a table of the terms.
@@ -35,17 +36,6 @@ impl PyMultilevelResult {
     ) -> PyResult<Array<'py>> {
         let values = job::run(py, None, false, |_| estimate(&self.0))?;
         array::moved(py, values, &[axes, &[self.0.names().len()]].concat())
-    }
-
-    /// The result for `function`, and the shape that it gives its values.
-    fn values_of(
-        &self,
-        function: &Bound<'_, PyAny>,
-        vectorized: bool,
-    ) -> PyResult<(Self, Vec<usize>)> {
-        let wrapped = PyFunction::new("function", function, vectorized)?;
-        let result = job::run(function.py(), None, false, |_| self.0.transformed(&wrapped))?;
-        Ok((Self(result), wrapped.shape().to_vec()))
     }
 }
 
@@ -176,8 +166,8 @@ impl PyMultilevelResult {
         function: &Bound<'py, PyAny>,
         #[pyo3(from_py_with = vectorized)] vectorized: bool,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let (result, shape) = self.values_of(function, vectorized)?;
-        array::moved(function.py(), result.0.mean(), &shape)?.get_item(())
+        let (result, shape) = lend(function, vectorized, |f| self.0.transformed(f))?;
+        array::moved(function.py(), result.mean(), &shape)?.get_item(())
     }
 
     /// The same draws, for the values of `function`: their errors, quantiles and so on.
@@ -187,7 +177,7 @@ impl PyMultilevelResult {
         function: &Bound<'_, PyAny>,
         #[pyo3(from_py_with = vectorized)] vectorized: bool,
     ) -> PyResult<Self> {
-        Ok(self.values_of(function, vectorized)?.0)
+        Ok(Self(lend(function, vectorized, |f| self.0.transformed(f))?.0))
     }
 
     /// The correction at each draw of the term in this row of the table, shape (chain, draw, k).

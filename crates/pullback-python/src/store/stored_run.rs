@@ -14,10 +14,11 @@ use super::location;
 use crate::arguments::count;
 use crate::array::{self, Array};
 use crate::error::invalid;
-use crate::mcmc_result::PyMCMCResult;
+use crate::estimate::summary::PySummary;
+use crate::job;
+use crate::map::saved;
+use crate::mcmc::result::PyMCMCResult;
 use crate::outcome::Outcome;
-use crate::summary::PySummary;
-use crate::{job, saved};
 
 /// Opens the store at `path`, whether its run has finished, has stopped or still goes on.
 ///

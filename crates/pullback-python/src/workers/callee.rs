@@ -9,9 +9,9 @@ use pyo3::prelude::*;
 use super::EXTRAS;
 use crate::array::{self, Input};
 use crate::error::{invalid, to_python};
-use crate::function::PyFunction;
-use crate::gaussian_likelihood::Forward;
 use crate::model::PyModel;
+use crate::model::forward::Forward;
+use crate::model::quantity::PyFunction;
 
 pub fn add_classes(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<PyCallee>()?;
@@ -81,28 +81,10 @@ impl PyCallee {
 impl Callee {
     fn rows(&self, points: &[f64], dim: usize, extra: Extra) -> pullback::Result<Vec<f64>> {
         let mut rows = Vec::new();
-        let model = match self {
-            Self::Quantity(function) => {
-                return function.evaluate(points, dim, &mut rows).map(|()| rows);
-            }
-            Self::Model(model) => model,
-        };
-        let width = match extra {
-            Extra::Nothing => 0,
-            Extra::Gradient => dim,
-            Extra::Residuals => model.residual_count(),
-        };
-        let mut values = vec![0.0; points.len() / dim];
-        let mut extras = vec![0.0; values.len() * width];
-        match extra {
-            Extra::Nothing => model.evaluate(points, &mut values),
-            Extra::Gradient => model.evaluate_with_gradient(points, &mut values, &mut extras),
-            Extra::Residuals => model.evaluate_with_residuals(points, &mut values, &mut extras),
+        match self {
+            Self::Quantity(function) => function.evaluate(points, dim, &mut rows),
+            Self::Model(model) => model.write_rows(points, dim, extra, &mut rows),
         }?;
-        for (index, value) in values.into_iter().enumerate() {
-            rows.push(value);
-            rows.extend(&extras[index * width..][..width]);
-        }
         Ok(rows)
     }
 }

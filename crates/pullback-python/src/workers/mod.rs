@@ -16,8 +16,8 @@ use pyo3::types::{PyIterator, PyTuple};
 pub use self::callee::add_classes;
 use crate::array::{self, Input};
 use crate::error::stop_with;
-use crate::function::PyFunction;
 use crate::model::PyModel;
+use crate::model::quantity::PyFunction;
 
 /// An [`Extra`] travels as its place here.
 const EXTRAS: [Extra; 3] = [Extra::Nothing, Extra::Gradient, Extra::Residuals];
