@@ -9,13 +9,25 @@ import re
 from manual import ROOT
 
 TOKEN = re.compile(r"""//[^\n]*|'(?:\\.|[^\\'])'|"((?:\\.|[^\\"])*)\"""", re.DOTALL)
-ERROR = re.compile(r"Error::|invalid\(|Err\(.*\)$|reason =|\.expect\(|Progress|progress\(")
-# Other sentences in those functions, and clauses of warnings that are listed.
-NOT_WARNINGS = ()
+# What follows one of these in a statement is an error's text, or the end of a warning.
+OTHER_TEXT = re.compile(r"Error::|invalid\(|reason =|advice =|signature =|\.expect\(")
+# Other sentences in those functions.
+NOT_WARNINGS = (
+    "another decimal mark",
+    "could be {point} or {comma}",
+    "(chain, draw, d)",
+    "each end of the support",
+    "parts of the prior's size",
+    "a distance from 0 to 1",
+    "was still finding new ones",
+    "`pullback run` makes it",
+    "The model was given",
+    "to match potentials",
+)
 
 
 def rust_functions():
-    """For each: its code with `"0"`, `"1"`, ... for strings and without comments; and those strings."""
+    """The code of each, without comments and with strings as indices; and those strings."""
     for path in ROOT.glob("crates/*/src/**/*.rs"):
         if path.stem != "tests":
             strings = []
@@ -44,10 +56,10 @@ def warnings_in_the_sources():
     yield from python_warnings()
     for function, strings in rust_functions():
         yield from (text for text in texts(function, strings) if re.match("warning: [^{]", text))
-        if re.search("warn|doubt(?!ful)", function):
+        if re.search(r"warn|doubt|_note\(", function) and not function.startswith("fn fmt("):
             for statement in function.split(";"):
-                for text in texts(ERROR.split(statement)[0], strings):
-                    if len(re.sub("{.*?}", "", text).split()) >= 4:
+                for text in texts(OTHER_TEXT.split(statement)[0], strings):
+                    if len(re.sub("{.*?}", "", text).split()) >= 5:
                         yield text
 
 
@@ -63,7 +75,8 @@ def test_every_warning_in_the_sources_is_listed():
     assert [text for text in warnings_in_the_sources() if not known.search(text)] == []
 
 
-def test_every_listed_warning_is_in_the_sources():
-    every_text = [text for function in rust_functions() for text in texts(*function)]
-    source = "\n".join([*every_text, *python_warnings()])
-    assert [pattern for pattern in listed() if not re.search(pattern, source)] == []
+def test_every_listed_warning_is_found_in_the_sources():
+    # The text of the error `OutOfTime` also serves as a warning.
+    out_of_time = (ROOT / "crates/pullback/src/store/ledger.rs").read_text("utf-8")
+    found = "\n".join([*warnings_in_the_sources(), *re.findall(r"#\[error.*", out_of_time)])
+    assert [pattern for pattern in listed() if not re.search(pattern, found)] == []

@@ -1,5 +1,41 @@
 //! Exact Bayesian inference for expensive black-box models.
 //!
+//! [`sample`] takes a log-likelihood and a prior. It learns a transport map from few evaluations,
+//! then draws through that map with the true model, so the map's error costs time and not accuracy.
+//!
+//! ```
+//! use std::sync::Arc;
+//! use pullback::distribution::{Law, Prior};
+//! use pullback::{SampleEstimator, SampleOptions, Silent, sample};
+//!
+//! let data = [(1.0, 7.3), (2.0, 5.6), (4.0, 2.9), (8.0, 1.0)];
+//! let log_likelihood = |x: &[f64]| {
+//!     let misfit = |(time, count): (f64, f64)| (x[0] * (-x[1] * time).exp() - count) / 0.2;
+//!     -0.5 * data.map(misfit).iter().map(|misfit| misfit * misfit).sum::<f64>()
+//! };
+//! let (amount, rate) = (Law::log_normal(2.0, 1.0)?, Law::uniform(0.0, 5.0)?);
+//! let prior = Arc::new(Prior::named([("amount", amount), ("rate", rate)])?);
+//!
+//! let options = SampleOptions { ess: 2000, seed: Some(1), ..Default::default() };
+//! let result = sample(&log_likelihood, prior, &options, &Silent)?;
+//! println!("{}", result.summary());
+//! assert!(result.converged() && (result.mean()[1] - 0.3).abs() < 0.01);
+//! # Ok::<(), pullback::Error>(())
+//! ```
+//!
+//! Any `Fn(&[f64]) -> f64` is a [`Model`]; [`Batched`] and [`WithGradient`] wrap the other kinds.
+//! Whatever runs long takes a [`Monitor`], which hears of its progress and can stop it.
+//!
+//! | For | See |
+//! |---|---|
+//! | A run that resumes after a crash | [`sample_stored`], [`store`] |
+//! | A model with coarse versions | [`sample_levels`], [`multilevel`] |
+//! | A small probability | [`rare_event`] |
+//! | A map built and used by hand | [`Dirt`], [`Map`], [`run_irt_pcn`], [`saved`] |
+//! | One map for any data | [`JointMap`] |
+//! | Proposals, kernels and chains | [`mcmc`], and [`field`] for thousands of variables |
+//! | Estimates and diagnostics | [`SampleEstimator`], [`estimate`] |
+//!
 //! Each module uses only those listed before it: [`run`], [`math`], [`tensor`], [`map`],
 //! [`distribution`], [`model`], [`approximate`], [`field`], [`estimate`], [`store`], [`mcmc`],
 //! [`dirt`], [`amortised`], [`saved`], [`multilevel`], [`inference`].

@@ -1,4 +1,4 @@
-//! Records as a safetensors file. docs/saved-maps.md describes it.
+//! Records as a safetensors file. docs/formats.md describes it.
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};
