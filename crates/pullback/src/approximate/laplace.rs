@@ -227,14 +227,20 @@ impl Bowl {
         let dim = point.len();
         let (apex, height) = &self.apex;
         let mut expected = 0.0;
-        for (axis, width) in self.axes.chunks_exact(dim).zip(&self.widths) {
-            let offsets = point.iter().zip(apex).map(|(x, apex)| x - apex);
-            expected += 0.5 * (offsets.zip(axis).map(|(x, a)| x * a).sum::<f64>() / width).powi(2);
+        for fall in self.falls(point.iter().zip(apex).map(|(x, apex)| x - apex)) {
+            expected += fall;
             if expected > height - self.value + 2.0 + 0.5 * dim as f64 {
                 return None;
             }
         }
         Some(expected)
+    }
+
+    /// How far the quadratic falls along each axis, over a move by `offsets` from its top.
+    pub fn falls(&self, offsets: impl Iterator<Item = f64> + Clone) -> impl Iterator<Item = f64> {
+        self.axes.chunks_exact(self.centre.len()).zip(&self.widths).map(move |(axis, width)| {
+            0.5 * (offsets.clone().zip(axis).map(|(x, a)| x * a).sum::<f64>() / width).powi(2)
+        })
     }
 
     pub fn log_mass(&self) -> f64 {

@@ -14,6 +14,37 @@ const EVEN_COORDINATES: usize = 4;
 /// The ranking takes quadratic time, so it looks at no more than this many of the highest points.
 const MOST_RANKED: usize = 4096;
 
+/// Evaluated points, and whether a climb has started at each.
+pub struct Starts {
+    pub points: Vec<f64>,
+    pub values: Vec<f64>,
+    pub is_used: Vec<bool>,
+}
+
+impl Starts {
+    pub fn new(points: Vec<f64>, values: Vec<f64>) -> Self {
+        Self { is_used: vec![false; values.len()], points, values }
+    }
+
+    /// The indices of the points worth climbing from, the most promising first.
+    pub fn ranked(&self) -> Vec<usize> {
+        rank(self.points.len() / self.values.len().max(1), &self.points, &self.values)
+    }
+
+    /// A point and its value, for a climb to start at.
+    pub fn take(&mut self, at: usize) -> (&[f64], f64) {
+        let dim = self.points.len() / self.values.len();
+        self.is_used[at] = true;
+        (&self.points[at * dim..][..dim], self.values[at])
+    }
+
+    pub fn push(&mut self, point: &[f64], value: f64) {
+        self.points.extend(point);
+        self.values.push(value);
+        self.is_used.push(false);
+    }
+}
+
 /// The origin, then draws from N(0, 4 I).
 ///
 /// The first coordinates follow a randomly shifted Kronecker sequence, whose steps are powers of
@@ -57,13 +88,11 @@ pub fn variations(tops: &[&[f64]], count: usize, stream: &mut Stream) -> Vec<f64
     points
 }
 
-/// The indices of the points worth climbing from, the most promising first.
-///
 /// A point is ranked by how many others lie closer to it than the nearest higher one, and then by
 /// height, so the top of each sampled hill comes early, however low the hill. This is
 /// nearest-better clustering (Preuss 2010, "Niching the CMA-ES via nearest-better clustering") with
 /// counts for distances, which makes it indifferent to how densely a region was sampled.
-pub fn rank(dim: usize, points: &[f64], values: &[f64]) -> Vec<usize> {
+fn rank(dim: usize, points: &[f64], values: &[f64]) -> Vec<usize> {
     let mut order: Vec<usize> = (0..values.len()).filter(|&i| values[i].is_finite()).collect();
     order.sort_by(|&a, &b| values[b].total_cmp(&values[a]));
     // Equal values mark a plateau, which one point can stand for.

@@ -1,9 +1,9 @@
 //! The search for models that give derivatives.
 
 use super::{FULL_BATCH, LEVEL, ModeSearch};
+use crate::approximate::LogDensity;
 use crate::approximate::laplace::Bowl;
 use crate::approximate::newton::{self, Ascent, Landscape};
-use crate::approximate::{LogDensity, starts};
 use crate::run::{Result, Stream};
 
 impl ModeSearch {
@@ -19,8 +19,8 @@ impl ModeSearch {
         let dim = self.dim;
         let scouted =
             self.scout(&mut |us, out| landscape.log_densities(us, out), known, effort, stream)?;
-        let Some((mut points, mut values)) = scouted else { return Ok(()) };
-        let mut waiting = starts::rank(dim, &points, &values).into_iter();
+        let Some(mut starts) = scouted else { return Ok(()) };
+        let mut waiting = starts.ranked().into_iter();
         let mut ends = Vec::new();
         let (mut climbs, mut spent, mut highest) = (Vec::new(), 0.0, f64::NEG_INFINITY);
         loop {
@@ -28,7 +28,8 @@ impl ModeSearch {
                 && climbs.len() * (dim + 1) < FULL_BATCH / 2
             {
                 let Some(i) = waiting.next() else { break };
-                climbs.push(Ascent::new(&points[i * dim..][..dim], values[i]));
+                let (point, value) = starts.take(i);
+                climbs.push(Ascent::new(point, value));
             }
             if climbs.is_empty() {
                 break;
@@ -46,8 +47,7 @@ impl ModeSearch {
                         let bowl = if arrived { Bowl::at_top(log_density, &climb)? } else { None };
                         if bowl.is_none() {
                             highest = highest.max(climb.value);
-                            points.extend(&climb.point);
-                            values.push(climb.value);
+                            starts.push(&climb.point, climb.value);
                             ends.push((climb.point, climb.value));
                         }
                         bowl.into_iter().for_each(|bowl| self.add(bowl));
@@ -55,12 +55,13 @@ impl ModeSearch {
                 }
             }
         }
+        let log_density: &mut LogDensity = &mut |us, out| landscape.log_densities(us, out);
         if self.bowls.iter().any(|bowl| bowl.value + LEVEL > highest) {
             self.unexplained.append(&mut ends);
-            return Ok(());
+        } else {
+            let ranked = starts.ranked();
+            self.race(log_density, &mut starts, &ranked, 0.5 * effort * self.allowance())?;
         }
-        let ranked = starts::rank(dim, &points, &values);
-        let log_density: &mut LogDensity = &mut |us, out| landscape.log_densities(us, out);
-        self.race(log_density, (&points, &values), &ranked, 0.5 * effort * self.allowance())
+        self.follow_surprises(log_density, starts)
     }
 }

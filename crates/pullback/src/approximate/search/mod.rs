@@ -2,9 +2,14 @@
 
 mod by_newton;
 mod race;
+mod surprise;
+
+use std::sync::Arc;
 
 use super::laplace::{Bowl, Mode};
-use super::{LogDensity, evaluate, starts};
+use super::starts::{self, Starts};
+use super::{LogDensity, evaluate};
+use crate::map::Map;
 use crate::run::{Error, Result, Stream};
 
 /// Above this, a Hessian's d(d + 1) evaluations are not worth their cost.
@@ -62,6 +67,8 @@ pub fn find_modes(
 #[derive(Debug, Clone)]
 pub struct ModeSearch {
     dim: usize,
+    /// The map to the model's own coordinates, if it is known.
+    pub(crate) prior: Option<Arc<dyn Map>>,
     /// Every mode so far, negligible ones too, so that none is fitted twice.
     bowls: Vec<Bowl>,
     /// The searches so far, and the climbs that they left near the top of a low, unknown hill.
@@ -77,7 +84,8 @@ impl ModeSearch {
         if dim == 0 {
             return Err(Error::invalid("dim", "must be at least 1"));
         }
-        Ok(Self { dim, bowls: Vec::new(), searches: 0, strays: 0, unexplained: Vec::new() })
+        let (bowls, unexplained) = (Vec::new(), Vec::new());
+        Ok(Self { dim, prior: None, bowls, searches: 0, strays: 0, unexplained })
     }
 
     /// Searches from the `known` points, which come with their log densities, and from fresh draws
@@ -85,7 +93,8 @@ impl ModeSearch {
     ///
     /// With an `effort` of 1 it allows about 2200 evaluations in two dimensions and 3500 in eight,
     /// and more as it finds more modes. Most climbs only confirm what the best has found, so when
-    /// the allowance is spent, only those that may still lead to something new go on.
+    /// the allowance is spent, only those that may still lead to something new go on. Last, it climbs
+    /// from any start that is higher than the modes so far can account for.
     pub fn explore(
         &mut self,
         log_density: &mut LogDensity,
@@ -93,11 +102,12 @@ impl ModeSearch {
         effort: f64,
         stream: &mut Stream,
     ) -> Result<()> {
-        let Some((points, values)) = self.scout(log_density, known, effort, stream)? else {
+        let Some(mut starts) = self.scout(log_density, known, effort, stream)? else {
             return Ok(());
         };
-        let ranked = starts::rank(self.dim, &points, &values);
-        self.race(log_density, (&points, &values), &ranked, effort * self.allowance())
+        let ranked = starts.ranked();
+        self.race(log_density, &mut starts, &ranked, effort * self.allowance())?;
+        self.follow_surprises(log_density, starts)
     }
 
     /// The evaluations for climbs, at an effort of 1.
@@ -114,7 +124,7 @@ impl ModeSearch {
         known: (&[f64], &[f64]),
         effort: f64,
         stream: &mut Stream,
-    ) -> Result<Option<(Vec<f64>, Vec<f64>)>> {
+    ) -> Result<Option<Starts>> {
         self.check("known", known)?;
         if self.dim > LARGEST_DIM {
             return Ok(None);
@@ -125,7 +135,7 @@ impl ModeSearch {
         let count = points.len() / self.dim * self.breadth() as usize;
         points.extend(starts::variations(&tops, count, stream));
         let values = evaluate(log_density, self.dim, &points)?;
-        Ok(Some(([&points, known.0].concat(), [&values, known.1].concat())))
+        Ok(Some(Starts::new([&points, known.0].concat(), [&values, known.1].concat())))
     }
 
     /// Climbs from the most promising of `starts`, which come with their log densities. Those in a
@@ -140,13 +150,14 @@ impl ModeSearch {
             return Ok(false);
         }
         let (points, values) = starts;
-        let wave: Vec<usize> = starts::rank(self.dim, points, values)
+        let mut starts = Starts::new(points.to_vec(), values.to_vec());
+        let wave: Vec<usize> = (starts.ranked())
             .into_iter()
             .filter(|&i| !self.is_known(&points[i * self.dim..][..self.dim], values[i]))
             .take(FINALISTS)
             .collect();
         let before = self.bowls.len();
-        self.race(log_density, starts, &wave, 20.0 * (self.dim + 3) as f64)?;
+        self.race(log_density, &mut starts, &wave, 20.0 * (self.dim + 3) as f64)?;
         Ok(self.kept().iter().any(|&i| i >= before))
     }
 
@@ -195,6 +206,10 @@ impl ModeSearch {
         let mut light: Vec<_> = self.bowls.iter().filter(|bowl| bowl.log_mass() < floor).collect();
         light.sort_by(|a, b| b.value.total_cmp(&a.value));
         light.into_iter().take(MOST_MODES).map(|bowl| &bowl.centre[..]).collect()
+    }
+
+    fn highest_bowl(&self) -> f64 {
+        self.bowls.iter().map(|bowl| bowl.value).fold(f64::MIN, f64::max)
     }
 
     fn highest_unexplained(&self) -> f64 {

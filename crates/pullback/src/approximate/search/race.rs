@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use super::{FINALISTS, FULL_BATCH, LEVEL, ModeSearch};
+use super::{FINALISTS, FULL_BATCH, LEVEL, ModeSearch, Starts};
 use crate::approximate::laplace::{Bowl, Fit};
 use crate::approximate::{LogDensity, evaluate};
 use crate::math::climber::{Climber, Outcome};
@@ -18,17 +18,17 @@ struct Climb {
 }
 
 impl ModeSearch {
-    /// Climbs from the `ranked` points in turn, for `allowance` evaluations and then some overtime.
+    /// Climbs from the `ranked` starts in turn, for `allowance` evaluations and then some overtime.
+    /// The high places where climbs were given up become starts.
     pub(super) fn race(
         &mut self,
         log_density: &mut LogDensity,
-        (points, values): (&[f64], &[f64]),
+        starts: &mut Starts,
         ranked: &[usize],
         allowance: f64,
     ) -> Result<()> {
         let dim = self.dim;
-        let start = |&i: &usize| Climber::new(&points[i * dim..][..dim], values[i]);
-        let mut waiting = ranked.iter().map(start).map(|climber| Climb { climber, fits: 0 });
+        let mut waiting = ranked.iter();
         let most = (FULL_BATCH as f64 * 1.15 / (dim as f64 + 2.5)).max(3.0) as usize;
         let (mut climbs, mut spent, mut overtime): (Vec<Climb>, f64, f64) = (Vec::new(), 0.0, 0.0);
         let total = Cell::new(0.0);
@@ -42,15 +42,16 @@ impl ModeSearch {
             let fitting = total.get() - spent - overtime;
             let open = spent + (fitting - (MOST_FITS * dim * dim) as f64).max(0.0) < allowance;
             if !self.bowls.is_empty() && fitting > allowance + (2 * MOST_FITS * dim * dim) as f64 {
-                return Ok(());
+                break;
             }
             let asked = |climbs: &[Climb]| climbs.iter().map(|c| c.climber.asks()).sum::<usize>();
             // A batch that is nearly full is worth a climb too many.
             let has_room =
                 |climbs: &[Climb]| climbs.len() < most || asked(climbs) > FULL_BATCH * 5 / 8;
             while open && has_room(&climbs) && asked(&climbs) < FULL_BATCH {
-                let Some(climb) = waiting.next() else { break };
-                climbs.push(climb);
+                let Some(&at) = waiting.next() else { break };
+                let (point, value) = starts.take(at);
+                climbs.push(Climb { climber: Climber::new(point, value), fits: 0 });
             }
             let served = match open {
                 true => climbs.len(),
@@ -60,7 +61,7 @@ impl ModeSearch {
                 ),
             };
             if served == 0 {
-                let best = self.bowls.iter().map(|bowl| bowl.value).fold(f64::MIN, f64::max);
+                let best = self.highest_bowl();
                 let is_stray = |climber: &Climber| {
                     let is_inside = |bowl: &Bowl| bowl.depth(climber.point()).is_some();
                     // One about as high as the best may only be resting on its ridge.
@@ -68,7 +69,7 @@ impl ModeSearch {
                     is_low && climber.is_near_top() && !self.bowls.iter().any(is_inside)
                 };
                 self.strays += climbs.iter().filter(|climb| is_stray(&climb.climber)).count();
-                return Ok(());
+                break;
             }
             *if open { &mut spent } else { &mut overtime } += asked(&climbs[..served]) as f64;
             advance(log_density, dim, &mut climbs[..served])?;
@@ -77,6 +78,17 @@ impl ModeSearch {
                 climbs.extend(self.review(log_density, climb)?);
             }
         }
+        for Climb { climber, .. } in &climbs {
+            if climber.value() + self.rival_gap() > self.highest_bowl() {
+                starts.push(climber.point(), climber.value());
+            }
+        }
+        Ok(())
+    }
+
+    /// How far below the best a top may be and still rival it in mass.
+    fn rival_gap(&self) -> f64 {
+        4.0 + 0.5 * self.dim as f64
     }
 
     /// Whether the highest bowl is a true top. If its climb stopped short, rivals may do better.
@@ -99,7 +111,7 @@ impl ModeSearch {
         let first_rival = seated;
         for at in first_rival..climbs.len() {
             let climber = &climbs[at].climber;
-            let hope = climber.value() + 2.0 * climber.promise() + 4.0 + 0.5 * self.dim as f64;
+            let hope = climber.value() + 2.0 * climber.promise() + self.rival_gap();
             if seated < FINALISTS
                 && (hope > best.max(leader) || !self.is_settled())
                 && !(self.bowls.iter().filter(|bowl| bowl.stationary)).any(|bowl| {

@@ -1,5 +1,7 @@
 //! The rounds of draw, evaluate and refit.
 
+use std::sync::Arc;
+
 use super::mending::{NEGLIGIBLE, mend, prune, refit_safely, softened};
 use super::tempering::temper;
 use super::{Aim, Archive, Blend, Component, Order};
@@ -134,6 +136,9 @@ impl Learner {
     ) -> Result<()> {
         // In a subspace the archive's values are random, and would mislead a climb.
         let size = if target.subspace.is_some() { 0 } else { self.archive.len() };
+        if target.subspace.is_none() {
+            self.search.prior = Some(Arc::new(target.base.clone()));
+        }
         let known =
             (&self.archive.us[..size * self.fit.dim], &self.archive.log_targets(1.0)[..size]);
         let mut explore = |search: &mut ModeSearch, known, effort| match target.extra() {
