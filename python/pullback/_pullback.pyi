@@ -21,6 +21,7 @@ class _DaskClient(Protocol):
     def get_executor(self, **kwargs: Any) -> Any: ...
 
 __version__: str
+instruction_set: str
 
 class PullbackWarning(UserWarning): ...
 

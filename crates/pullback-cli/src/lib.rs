@@ -39,7 +39,8 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
             return error.exit_code() as u8;
         }
     };
-    match signals::listen().and_then(|()| commands::dispatch(&matches)) {
+    let ready = pullback::math::instruction_set().and_then(|_| signals::listen());
+    match ready.and_then(|()| commands::dispatch(&matches)) {
         Ok(exit) => exit as u8,
         Err(Error::File { source, .. }) if source.kind() == ErrorKind::BrokenPipe => {
             SIGNALLED + SIGPIPE

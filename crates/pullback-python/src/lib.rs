@@ -34,6 +34,7 @@ mod workers;
 #[pymodule]
 fn _pullback(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add("instruction_set", pullback::math::instruction_set().map_err(error::to_python)?)?;
     module.add("PullbackWarning", module.py().get_type::<error::PullbackWarning>())?;
     tensor::add_classes(module)?;
     map::add_classes(module)?;

@@ -1,10 +1,11 @@
 //! Σ xₜ xₜ₊ₖ over all chains, for as many lags k as turn out to be needed.
 
-use pulp::{Arch, Simd, WithSimd};
+use pulp::{Simd, WithSimd};
 use realfft::RealFftPlanner;
 use realfft::num_complex::Complex;
 
 use super::autocorrelation::sum_pairs;
+use crate::math::dispatch::arch;
 use crate::math::lanes::Lanes;
 
 /// Lags that share one pass over the values.
@@ -38,7 +39,7 @@ impl LagSums {
             let first = self.sums.len();
             let is_slow = first > 0 && self.sums[first - 1] > SLOW_CORRELATION * self.sums[0];
             if first < DIRECT_LAGS && !is_slow {
-                self.sums.extend(Arch::new().dispatch(Pass { values, len, first }));
+                self.sums.extend(arch().dispatch(Pass { values, len, first }));
             } else {
                 let few = len / FIRST_SHARE;
                 self.transform(values, len, if lag < few { few } else { len });
@@ -112,7 +113,7 @@ fn fast_size(least: usize) -> usize {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::math::lanes::instruction_sets;
+    use crate::math::dispatch::instruction_sets;
     use crate::run::{Purpose, fill_normal, stream};
 
     #[test]

@@ -2,6 +2,7 @@
 
 use std::ops::{Add, AddAssign, Div, Mul, Sub};
 
+use super::dispatch::arch;
 use super::elementary;
 
 /// A formula written with these serves one point and a block alike, and gives the same bits.
@@ -126,5 +127,5 @@ impl<const N: usize> AddAssign for Column<N> {
 /// inlined, and so is compiled without those vectors.
 #[inline(always)]
 pub fn vectorised<T>(work: impl FnOnce() -> T) -> T {
-    pulp::Arch::new().dispatch(work)
+    arch().dispatch(work)
 }

@@ -9,6 +9,8 @@ use std::marker::PhantomData;
 
 use pulp::{Arch, Simd, WithSimd};
 
+use super::dispatch::arch;
+
 /// (eʳ − 1 − r) / r² for |r| ≤ ln(2) / 2.
 const EXP: [f64; 11] = [
     0.5,
@@ -57,12 +59,12 @@ const ROUNDER: f64 = 1.5 * TWO_TO_52;
 
 /// Replaces each value by its exponential, to within 2 ulp.
 pub fn exp(values: &mut [f64]) {
-    map::<Exp>(Arch::new(), values);
+    map::<Exp>(arch(), values);
 }
 
 /// Replaces each value by its natural logarithm, to within 2 ulp.
 pub fn ln(values: &mut [f64]) {
-    map::<Ln>(Arch::new(), values);
+    map::<Ln>(arch(), values);
 }
 
 /// A function of one number. It must be `#[inline(always)]`, and so must all that it calls.
@@ -167,7 +169,7 @@ pub(super) mod tests {
     use rand::RngExt;
 
     use super::*;
-    use crate::math::lanes::instruction_sets;
+    use crate::math::dispatch::instruction_sets;
     use crate::run::{Purpose, stream};
 
     pub fn uniform(lower: f64, upper: f64) -> impl Iterator<Item = f64> {

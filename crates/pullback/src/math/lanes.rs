@@ -204,16 +204,6 @@ mod x86 {
     }
 }
 
-/// The instruction sets that this processor can run.
-#[cfg(test)]
-pub fn instruction_sets() -> Vec<pulp::Arch> {
-    #[cfg(target_arch = "x86_64")]
-    let narrower = pulp::x86::V3::try_new().map(pulp::Arch::V3);
-    #[cfg(not(target_arch = "x86_64"))]
-    let narrower = None;
-    [pulp::Arch::Scalar, pulp::Arch::new()].into_iter().chain(narrower).collect()
-}
-
 /// The number of `f64` lanes that `arch` dispatches to.
 pub fn lane_count(arch: pulp::Arch) -> usize {
     struct Count;

@@ -3,6 +3,7 @@
 pub(crate) mod climber;
 pub(crate) mod column;
 pub mod cosine;
+pub(crate) mod dispatch;
 pub mod elementary;
 pub mod normal;
 pub mod sobol;
@@ -12,6 +13,8 @@ pub(crate) mod lanes;
 pub(crate) mod maxvol;
 pub(crate) mod panels;
 pub(crate) mod sums;
+
+pub use dispatch::instruction_set;
 
 /// The entries of the identity matrix.
 pub(crate) fn identity(dim: usize) -> Vec<f64> {

@@ -3,8 +3,9 @@
 //! The *signed tail* of u is Φ(−|u|) with the sign of u. Unlike Φ(u), it keeps full relative
 //! precision on both sides.
 
-use pulp::{Arch, Simd};
+use pulp::Simd;
 
+use super::dispatch::arch;
 use super::elementary::{Formula, Ln, map, polynomial, scaled_exp};
 use super::sums::sum_over;
 
@@ -76,17 +77,17 @@ pub fn log_density(point: &[f64]) -> f64 {
 
 /// Replaces each value by its signed tail, to about 1e-15. It underflows beyond |u| = 37.5.
 pub fn to_signed_tails(values: &mut [f64]) {
-    map::<Tail>(Arch::new(), values);
+    map::<Tail>(arch(), values);
 }
 
 /// The inverse of [`to_signed_tails`], to about 1e-15, for magnitudes up to 1/2. ±0 gives ±∞.
 pub fn from_signed_tails(values: &mut [f64]) {
-    map::<Quantile>(Arch::new(), values);
+    map::<Quantile>(arch(), values);
 }
 
 /// Replaces each u by Φ(−|u|)/φ(u), with the sign of u. It neither underflows nor overflows.
 pub(crate) fn to_signed_mills_ratios(values: &mut [f64]) {
-    map::<Mills>(Arch::new(), values);
+    map::<Mills>(arch(), values);
 }
 
 struct Mills;

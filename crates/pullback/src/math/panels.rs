@@ -4,8 +4,9 @@
 //! allocating. Panel p holds rows 8p to 8p + 7 of the lower triangle, a column at a time, so every
 //! operation is a run of whole vectors. A factor ends with the inverses of its diagonal blocks.
 
-use pulp::{Arch, Simd, WithSimd};
+use pulp::{Simd, WithSimd};
 
+use super::dispatch::arch;
 use super::lanes::Lanes;
 
 const ROWS: usize = 8;
@@ -47,7 +48,7 @@ macro_rules! with_simd {
                 $body
             }
         }
-        Arch::new().dispatch(Work($($name),*))
+        arch().dispatch(Work($($name),*))
     }};
 }
 

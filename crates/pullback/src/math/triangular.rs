@@ -6,8 +6,9 @@
 use std::ops::Range;
 
 use faer::{Mat, MatRef};
-use pulp::{Arch, Simd, WithSimd};
+use pulp::{Simd, WithSimd};
 
+use super::dispatch::arch;
 use super::elementary::fused;
 use super::sums::dot;
 use crate::run::{Result, zeros};
@@ -99,12 +100,12 @@ impl Triangular {
 
     /// Replaces each point r by shift + L r.
     pub(crate) fn multiply_add(&self, shift: &[f64], points: &mut [f64]) {
-        Arch::new().dispatch(Sweep::<false> { matrix: self, shift, points });
+        arch().dispatch(Sweep::<false> { matrix: self, shift, points });
     }
 
     /// Replaces each point x by L⁻¹ (x − shift).
     pub(crate) fn subtract_solve(&self, shift: &[f64], points: &mut [f64]) {
-        Arch::new().dispatch(Sweep::<true> { matrix: self, shift, points });
+        arch().dispatch(Sweep::<true> { matrix: self, shift, points });
     }
 
     /// Replaces one vector g by Lᵀ g.

@@ -5,7 +5,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use pulp::{Arch, Simd, WithSimd};
+use pulp::{Simd, WithSimd};
 
 use super::basis::share;
 use super::cross::{Axis, Swept};
@@ -14,6 +14,7 @@ use super::rounding::round;
 use super::train::{Core, cores_from_arrays};
 use super::{Basis, Cross, Values};
 use crate::math::column::Column;
+use crate::math::dispatch::arch;
 use crate::math::lanes::{Aligned, Lanes, MAX_LANES};
 use crate::math::sums::dot;
 use crate::run::{Error, Result};
@@ -140,7 +141,7 @@ impl FunctionTrain {
 
     /// Writes f at each point, which must lie in the box.
     pub fn evaluate(&self, points: &[f64], values: &mut [f64]) {
-        Arch::new().dispatch(Evaluation { train: self, points, values });
+        arch().dispatch(Evaluation { train: self, points, values });
     }
 
     fn matrices(&self, lanes: usize) -> &[Aligned] {
@@ -304,7 +305,7 @@ mod tests {
     use rand::RngExt;
 
     use super::*;
-    use crate::math::lanes::instruction_sets;
+    use crate::math::dispatch::instruction_sets;
     use crate::run::{Purpose, stream};
     use crate::tensor::Growth;
 

@@ -11,6 +11,7 @@ use super::conditional::Conditional;
 use super::element::{LINEAR_TERMS, MAX_TERMS};
 use super::roster::Roster;
 use super::stages::{Group, Stages};
+use crate::math::dispatch::arch;
 use crate::math::lanes::{Aligned, Lanes, lane_count};
 
 /// The most vectors of points that go through each stage together, which hides its latency.
@@ -71,7 +72,7 @@ pub struct Rosenblatt {
 
 impl Rosenblatt {
     pub fn new(train: TensorTrain, defensive: f64) -> Self {
-        Self::for_arch(train, defensive, Arch::new())
+        Self::for_arch(train, defensive, arch())
     }
 
     pub(super) fn for_arch(mut train: TensorTrain, defensive: f64, arch: Arch) -> Self {

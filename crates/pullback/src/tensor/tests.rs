@@ -8,7 +8,7 @@ use rand::RngExt;
 use super::train::Core;
 use super::{Basis, Flow, Grid, Growth, LogProduct, Rosenblatt, TensorTrain, TrainCross};
 use crate::map::{Direction, Subset, TrainLayer};
-use crate::math::lanes::instruction_sets;
+use crate::math::dispatch::instruction_sets;
 use crate::math::normal::{from_signed_tails, to_signed_tails};
 use crate::run::{Purpose, Stream, fill_normal, stream};
 

@@ -3,12 +3,13 @@
 mod metric;
 mod trajectory;
 
-use pulp::{Arch, Simd, WithSimd};
+use pulp::{Simd, WithSimd};
 use serde::{Deserialize, Serialize};
 
 use self::metric::{Metric, Windows};
 use self::trajectory::{Outcome, Trajectory};
 use super::{Plan, Step, TransitionKernel};
+use crate::math::dispatch::arch;
 use crate::mcmc::proposal::positive;
 use crate::mcmc::tuning::{self, StepSize};
 use crate::mcmc::{Feedback, KernelInfo, KernelReport};
@@ -239,7 +240,7 @@ impl<const NO_U_TURN: bool> TransitionKernel for Hamiltonian<NO_U_TURN> {
         let is_learning = NO_U_TURN && is_tuned && step.adapt;
         let length =
             if is_learning { self.length.min(state.windows.max_depth()) } else { self.length };
-        Arch::new().dispatch(Integration::<NO_U_TURN> { state, chains, target, length })?;
+        arch().dispatch(Integration::<NO_U_TURN> { state, chains, target, length })?;
         for (accepted, Particle { trajectory, .. }) in accepted.iter_mut().zip(&state.particles) {
             *accepted = trajectory.has_moved;
             if !step.adapt {
