@@ -110,3 +110,21 @@ def test_jax_never_rounds_to_single_precision_unasked(jax):
         model(XS)
     single = pb.JAXModel(remote.log_likelihood, dtype=np.float32)
     np.testing.assert_allclose(single(XS), batched(XS), rtol=1e-5)
+
+
+def test_a_model_on_a_gpu_gives_the_exact_posterior(adapter, request):
+    library = request.getfixturevalue(request.node.callspec.id)
+    if adapter is pb.TorchModel:
+        device = "cuda" if library.cuda.is_available() else None
+    else:
+        device = next((one for one in library.devices() if one.platform == "gpu"), None)
+    if device is None:
+        pytest.skip("there is no GPU")
+    model = adapter(lambda xs: -2 * ((xs - 1) ** 2).sum(1), vectorized=True, device=device)
+    np.testing.assert_allclose(model.gradient(XS), -4 * (XS - 1), rtol=1e-14)
+    prior, settings = pb.Gaussian([0, 0]), {"gradient": True, "vectorized": True, **QUIET}
+    result = pb.sample(model.value_and_gradient, prior, ess=2000, **settings)
+    assert (abs(result.mean() - 0.8) < 4.5 * result.standard_error()).all()
+    # A worker must set up the GPU for itself, after this process has used it.
+    far = pb.sample(model.value_and_gradient, prior, ess=2000, workers=2, **settings)
+    assert (abs(far.mean() - 0.8) < 4.5 * far.standard_error()).all()
