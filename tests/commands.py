@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sysconfig
-import time
 from pathlib import Path
 
 SCRIPT = Path(sysconfig.get_path("scripts")) / "pullback"
@@ -67,10 +66,3 @@ class Folder:
 def shell(script, *settings):
     """The change that makes the model a script, which finds the parameters in $a and $b."""
     return ECHO, "\n".join([f"command = ['sh', '-c', '''read a b; {script}''']", *settings])
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)

@@ -14,7 +14,8 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 import umbridge
-from commands import ECHO, SCRIPT, Folder, shell, wait_for
+from commands import ECHO, SCRIPT, Folder, shell
+from processes import is_running, wait_for
 from scipy.stats import multivariate_normal, norm
 
 import pullback as pb
@@ -167,11 +168,6 @@ def test_a_run_that_a_crash_stopped_goes_on_by_rejecting_and_not_the_other_way(p
     assert "on_error was Reject" in pullback("run", code=1)
 
 
-def is_running(pid):
-    state = subprocess.run(["ps", "-o", "stat=", "-p", pid], capture_output=True, text=True).stdout
-    return state.strip()[:1] not in ("", "Z")
-
-
 @pytest.mark.parametrize("sign", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_stops_cleanly_and_the_run_resumes_to_the_same_draws(pullback, sign):
     # After 30 calls each hangs, in a child of its own, for as long as the file `hang` is there.
@@ -188,7 +184,7 @@ def test_a_signal_stops_cleanly_and_the_run_resumes_to_the_same_draws(pullback, 
             process.send_signal(sign)
         _, err = process.communicate()
     assert process.returncode == 128 + sign and "The work is kept" in err and "rejected" not in err
-    wait_for(lambda: not any(map(is_running, hung.read_text().split())))
+    wait_for(lambda: not any(is_running(int(pid)) for pid in hung.read_text().split()))
     hang.unlink()
     pullback("run", code=3)
     # Besides the check of the model, only calls that were in flight may be repeated.

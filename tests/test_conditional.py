@@ -4,12 +4,11 @@ import pickle
 
 import numpy as np
 import pytest
+from chains import Z_LIMIT
 
 import pullback as pb
 
 QUIET = {"seed": 1, "verbose": False}
-# A standard normal deviate exceeds this in size with probability 7e-6.
-Z_LIMIT = 4.5
 
 
 def posterior_given(y):

@@ -8,12 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from chains import Z_LIMIT
 
 import pullback as pb
 
 QUIET = {"seed": 1, "verbose": False}
-# A standard normal deviate exceeds this in size with probability 7e-6.
-Z_LIMIT = 4.5
 PRIOR = pb.Prior({"a": pb.Normal(0, 1), "b": pb.Uniform(-2, 2)})
 
 

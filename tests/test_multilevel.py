@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from chains import Z_LIMIT
 
 import pullback as pb
 
 WALK = pb.MHKernel(pb.MHProposal())
-Z_LIMIT = 4.5
 
 
 def normal(mean, variance=1.0, dim=1, qoi=None):

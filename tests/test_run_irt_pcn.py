@@ -7,6 +7,7 @@ import pickle
 
 import numpy as np
 import pytest
+from chains import Z_LIMIT
 
 import pullback as pb
 
@@ -14,8 +15,6 @@ MEAN, COVARIANCE = np.array([1.0, -2.0]), np.array([[1.0, 0.9], [0.9, 4.0]])
 EXACT = pb.Gaussian(MEAN, COVARIANCE)
 ROUGH = pb.Prior({"a": pb.Normal(0.5, 1.5), "<b>&": pb.Normal(-1, 3)})
 QUIET = {"seed": 1, "verbose": False}
-# A standard normal deviate exceeds this in size with probability 7e-6.
-Z_LIMIT = 4.5
 
 
 def pcn(potential=EXACT.eval_potential, dirt=ROUGH, n=10_000, **settings):

@@ -8,13 +8,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from chains import Z_LIMIT
 from scipy import stats
 
 import pullback as pb
 
 QUIET = {"seed": 1, "verbose": False}
-# A standard normal deviate exceeds this in size with probability 7e-6.
-Z_LIMIT = 4.5
 
 PRIOR = pb.Prior({"a": pb.Normal(0, 1), "b": pb.Normal(0, 2)})
 # a + b is observed to be 1.5, with noise 0.3.
