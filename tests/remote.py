@@ -1,4 +1,4 @@
-"""Models that workers can import, and scripts that start workers."""
+"""Models that workers can import, and ways to watch those workers."""
 
 import math
 import os
@@ -9,6 +9,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 import pullback as pb
 
@@ -98,6 +99,20 @@ class Stuck(Logged):
 
         ctypes.PyDLL(None).sleep(600)
         return np.full(len(xs), math.nan)
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def is_running(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 def run_script(directory, text, launcher=(), module=()):

@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 import umbridge
 from commands import ECHO, SCRIPT, Folder, shell
-from processes import is_running, wait_for
+from remote import is_running, wait_for
 from scipy.stats import multivariate_normal, norm
 
 import pullback as pb

@@ -14,7 +14,6 @@ import numpy as np
 import psutil
 import pytest
 import remote
-from processes import is_running, wait_for
 from remote import PRIOR, QUIET, Fatal, Logged, weigh
 
 import pullback as pb
@@ -292,11 +291,11 @@ def test_nothing_outlives_the_run(stop, tmp_path):
         [sys.executable, "-c", program, model.log], env=remote.ENVIRONMENT
     ) as run:
         try:
-            wait_for(lambda: len(model.processes("stuck")) == 4)
+            remote.wait_for(lambda: len(model.processes("stuck")) == 4)
         finally:
             run.send_signal(stop)
         assert run.wait(60) == (42 if stop == signal.SIGINT else -9)
-    wait_for(lambda: not any(map(is_running, model.processes("stuck"))))
+    remote.wait_for(lambda: not any(map(remote.is_running, model.processes("stuck"))))
 
 
 def test_a_kill_within_a_slow_batch_loses_only_the_points_in_flight(tmp_path):
@@ -319,8 +318,8 @@ def test_a_kill_within_a_slow_batch_loses_only_the_points_in_flight(tmp_path):
 
     with subprocess.Popen(command, env=remote.ENVIRONMENT) as run:
         try:
-            wait_for(lambda: len(model.processes("stalled")) == 2)
-            wait_for(resumes_with_the_rest)
+            remote.wait_for(lambda: len(model.processes("stalled")) == 2)
+            remote.wait_for(resumes_with_the_rest)
         finally:
             run.kill()
 
