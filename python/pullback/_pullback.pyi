@@ -2,7 +2,20 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal, Protocol, Self, SupportsIndex, TypeAlias, TypeVar, final, overload
+from typing import (
+    Any,
+    Literal,
+    Protocol,
+    Self,
+    SupportsIndex,
+    TypeAlias,
+    TypedDict,
+    TypeVar,
+    Unpack,
+    final,
+    overload,
+    type_check_only,
+)
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -13,6 +26,7 @@ from ._workers.settings import Workers
 _Array: TypeAlias = NDArray[np.float64]
 _Function: TypeAlias = Callable[[_Array], ArrayLike]
 _Path: TypeAlias = str | PathLike[str]
+_OnError: TypeAlias = Literal["raise", "reject"]
 _Subset: TypeAlias = Literal["first", "last"]
 _Workers: TypeAlias = SupportsIndex | Workers | None
 _Executor: TypeAlias = Executor | _DaskClient | None
@@ -24,6 +38,46 @@ __version__: str
 instruction_set: str
 
 class PullbackWarning(UserWarning): ...
+
+# The keywords that runs share
+
+class _Options(TypedDict, total=False):
+    seed: SupportsIndex | None
+    threads: SupportsIndex | None
+    workers: _Workers
+    executor: _Executor
+    verbose: bool
+
+class _QuantityOptions(_Options, total=False):
+    store: _Path | None
+
+class _RunOptions(_QuantityOptions, total=False):
+    on_error: _OnError
+
+# What results share. These bases exist only for type checkers.
+
+@type_check_only
+class _Outcome:
+    @property
+    def evaluations(self) -> int: ...
+    @property
+    def seed(self) -> int: ...
+    @property
+    def warnings(self) -> list[str]: ...
+
+@type_check_only
+class _Estimates:
+    @property
+    def names(self) -> list[str]: ...
+    @property
+    def ess(self) -> _Array: ...
+    def mean(self) -> _Array: ...
+    def variance(self) -> _Array: ...
+    def sd(self) -> _Array: ...
+    def covariance(self) -> _Array: ...
+    def central_moment(self, order: SupportsIndex) -> _Array: ...
+    def quantile(self, q: ArrayLike) -> _Array: ...
+    def expectation(self, function: _Function, *, vectorized: bool = False) -> Any: ...
 
 # What a worker runs
 
@@ -113,9 +167,9 @@ class Map:
         threads: SupportsIndex | None = None,
     ) -> _Array: ...
     def marginal(self, k: SupportsIndex, subset: _Subset = "first") -> Map: ...
-    def save(self, path: str | PathLike[str]) -> None: ...
+    def save(self, path: _Path) -> None: ...
     @classmethod
-    def load(cls, path: str | PathLike[str]) -> Self: ...
+    def load(cls, path: _Path) -> Self: ...
 
 @final
 class CustomMap(Map):
@@ -312,7 +366,7 @@ class Fourier(Basis):
     def __new__(cls, order: SupportsIndex) -> Self: ...
 
 @final
-class FTT:
+class FTT(_Outcome):
     def __new__(
         cls,
         function: _Function,
@@ -327,11 +381,7 @@ class FTT:
         max_evaluations: SupportsIndex | None = None,
         error_samples: SupportsIndex | None = None,
         vectorized: bool = False,
-        seed: SupportsIndex | None = None,
-        threads: SupportsIndex | None = None,
-        workers: _Workers = None,
-        executor: _Executor = None,
-        verbose: bool = True,
+        **options: Unpack[_Options],
     ) -> Self: ...
     def eval(self, xs: ArrayLike, *, threads: SupportsIndex | None = None) -> _Array: ...
     def __call__(self, xs: ArrayLike) -> _Array: ...
@@ -349,15 +399,9 @@ class FTT:
     def basis_dims(self) -> list[int]: ...
     @property
     def error(self) -> float: ...
-    @property
-    def evaluations(self) -> int: ...
-    @property
-    def seed(self) -> int: ...
-    @property
-    def warnings(self) -> list[str]: ...
-    def save(self, path: str | PathLike[str]) -> None: ...
+    def save(self, path: _Path) -> None: ...
     @staticmethod
-    def load(path: str | PathLike[str]) -> FTT: ...
+    def load(path: _Path) -> FTT: ...
 
 @final
 class LayerReport:
@@ -373,7 +417,7 @@ class LayerReport:
     def hellinger(self) -> float: ...
 
 @final
-class BuildReport:
+class BuildReport(_Outcome):
     @property
     def layers(self) -> list[LayerReport]: ...
     @property
@@ -388,15 +432,9 @@ class BuildReport:
     def modes(self) -> int: ...
     @property
     def informed_dim(self) -> int | None: ...
-    @property
-    def evaluations(self) -> int: ...
-    @property
-    def seed(self) -> int: ...
-    @property
-    def warnings(self) -> list[str]: ...
 
 @final
-class JointMap(Map):
+class JointMap(Map, _Outcome):
     def __new__(
         cls,
         forward: _Function,
@@ -409,13 +447,7 @@ class JointMap(Map):
         vectorized: bool = False,
         tolerance: float | None = None,
         max_evaluations: SupportsIndex | None = None,
-        on_error: Literal["raise", "reject"] = "raise",
-        seed: SupportsIndex | None = None,
-        threads: SupportsIndex | None = None,
-        workers: _Workers = None,
-        executor: _Executor = None,
-        store: _Path | None = None,
-        verbose: bool = True,
+        **options: Unpack[_RunOptions],
     ) -> Self: ...
     def posterior(
         self,
@@ -426,13 +458,7 @@ class JointMap(Map):
         *,
         vectorized: bool = False,
         chains: SupportsIndex = 1,
-        on_error: Literal["raise", "reject"] = "raise",
-        seed: SupportsIndex | None = None,
-        threads: SupportsIndex | None = None,
-        workers: _Workers = None,
-        executor: _Executor = None,
-        store: _Path | None = None,
-        verbose: bool = True,
+        **options: Unpack[_RunOptions],
     ) -> MCMCResult: ...
     @property
     def data_dim(self) -> int: ...
@@ -445,13 +471,7 @@ class JointMap(Map):
     @property
     def hellinger(self) -> float: ...
     @property
-    def evaluations(self) -> int: ...
-    @property
     def stop(self) -> str: ...
-    @property
-    def seed(self) -> int: ...
-    @property
-    def warnings(self) -> list[str]: ...
 
 @final
 class DIRT(Map):
@@ -477,13 +497,7 @@ class DIRT(Map):
         gradient: _Function | bool | None = None,
         extended: bool | None = None,
         rounding: float | None = None,
-        on_error: Literal["raise", "reject"] = "raise",
-        seed: SupportsIndex | None = None,
-        threads: SupportsIndex | None = None,
-        workers: _Workers = None,
-        executor: _Executor = None,
-        store: _Path | None = None,
-        verbose: bool = True,
+        **options: Unpack[_RunOptions],
     ) -> Self: ...
     @property
     def report(self) -> BuildReport: ...
@@ -904,6 +918,16 @@ class Ladder:
     @property
     def round_trips(self) -> int: ...
 
+class _ChainOptions(_RunOptions, total=False):
+    burn_in: SupportsIndex | None
+    thin: SupportsIndex
+    keep: Literal["points", "qoi"]
+    ess: SupportsIndex | None
+    max_evaluations: SupportsIndex | None
+    max_seconds: float | None
+    callback: Callable[[Snapshot], object] | None
+    callback_every: SupportsIndex | None
+
 @disjoint_base
 class MultiChainMCMC:
     def __new__(
@@ -913,21 +937,7 @@ class MultiChainMCMC:
         num_samples: SupportsIndex,
         *,
         chains: SupportsIndex = 4,
-        burn_in: SupportsIndex | None = None,
-        thin: SupportsIndex = 1,
-        keep: Literal["points", "qoi"] = "points",
-        ess: SupportsIndex | None = None,
-        max_evaluations: SupportsIndex | None = None,
-        max_seconds: float | None = None,
-        callback: Callable[[Snapshot], object] | None = None,
-        callback_every: SupportsIndex | None = None,
-        on_error: Literal["raise", "reject"] = "raise",
-        seed: SupportsIndex | None = None,
-        threads: SupportsIndex | None = None,
-        workers: _Workers = None,
-        executor: _Executor = None,
-        store: _Path | None = None,
-        verbose: bool = True,
+        **options: Unpack[_ChainOptions],
     ) -> Self: ...
     def run(self, x0: ArrayLike | None = None) -> MCMCResult: ...
     def extend(
@@ -955,22 +965,7 @@ class SingleChainMCMC(MultiChainMCMC):
         problem: Problem,
         kernel: TransitionKernel,
         num_samples: SupportsIndex,
-        *,
-        burn_in: SupportsIndex | None = None,
-        thin: SupportsIndex = 1,
-        keep: Literal["points", "qoi"] = "points",
-        ess: SupportsIndex | None = None,
-        max_evaluations: SupportsIndex | None = None,
-        max_seconds: float | None = None,
-        callback: Callable[[Snapshot], object] | None = None,
-        callback_every: SupportsIndex | None = None,
-        on_error: Literal["raise", "reject"] = "raise",
-        seed: SupportsIndex | None = None,
-        threads: SupportsIndex | None = None,
-        workers: _Workers = None,
-        executor: _Executor = None,
-        store: _Path | None = None,
-        verbose: bool = True,
+        **options: Unpack[_ChainOptions],
     ) -> Self: ...
 
 # Stores
@@ -991,7 +986,7 @@ class Store:
     def __getnewargs_ex__(self) -> tuple[tuple[Path], dict[str, float | None]]: ...
 
 @final
-class StoredRun:
+class StoredRun(_Outcome):
     @property
     def path(self) -> Path: ...
     @property
@@ -1001,17 +996,11 @@ class StoredRun:
     @property
     def settings(self) -> dict[str, str]: ...
     @property
-    def seed(self) -> int: ...
-    @property
-    def evaluations(self) -> int: ...
-    @property
     def names(self) -> list[str]: ...
     @property
     def shape(self) -> tuple[int, int, int]: ...
     @property
     def converged(self) -> bool: ...
-    @property
-    def warnings(self) -> list[str]: ...
     @property
     def map(self) -> Map | None: ...
     def summary(self) -> Summary: ...
@@ -1036,7 +1025,7 @@ class Summary:
     def to_dict(self) -> dict[str, _Array]: ...
 
 @disjoint_base
-class SampleEstimator:
+class SampleEstimator(_Estimates):
     def __new__(
         cls,
         draws: ArrayLike,
@@ -1051,20 +1040,9 @@ class SampleEstimator:
     def xs(self) -> _Array: ...
     @property
     def weights(self) -> _Array | None: ...
-    @property
-    def names(self) -> list[str]: ...
-    @property
-    def ess(self) -> _Array: ...
-    def mean(self) -> _Array: ...
-    def variance(self) -> _Array: ...
-    def sd(self) -> _Array: ...
-    def covariance(self) -> _Array: ...
-    def central_moment(self, order: SupportsIndex) -> _Array: ...
     def standardized_moment(self, order: SupportsIndex) -> _Array: ...
     def skewness(self) -> _Array: ...
     def kurtosis(self) -> _Array: ...
-    def quantile(self, q: ArrayLike) -> _Array: ...
-    def expectation(self, function: _Function, *, vectorized: bool = False) -> Any: ...
     def transformed(self, function: _Function, *, vectorized: bool = False) -> SampleEstimator: ...
     def block(self, coordinates: _Coordinates) -> SampleEstimator: ...
     def running_mean(self, stride: SupportsIndex = 1) -> _Array: ...
@@ -1102,8 +1080,12 @@ def rhat(
 def mpsrf(draws: ArrayLike | SampleEstimator) -> float: ...
 def pareto_k(log_weights: ArrayLike) -> float: ...
 
+_StoppedBy: TypeAlias = Literal[
+    "num_samples", "ess", "max_evaluations", "max_seconds", "callback", "error", "unfinished"
+]
+
 @final
-class MCMCResult(SampleEstimator):
+class MCMCResult(SampleEstimator, _Outcome):
     @property
     def potentials(self) -> _Array: ...
     @property
@@ -1115,9 +1097,7 @@ class MCMCResult(SampleEstimator):
     @property
     def ladder(self) -> Ladder | None: ...
     @property
-    def stopped_by(
-        self,
-    ) -> Literal["num_samples", "ess", "max_evaluations", "max_seconds", "callback", "error"]: ...
+    def stopped_by(self) -> _StoppedBy: ...
     @property
     def acceptance_rate(self) -> float: ...
     @property
@@ -1127,13 +1107,7 @@ class MCMCResult(SampleEstimator):
     @property
     def converged(self) -> bool: ...
     @property
-    def warnings(self) -> list[str]: ...
-    @property
-    def evaluations(self) -> int: ...
-    @property
     def coarse_evaluations(self) -> list[int]: ...
-    @property
-    def seed(self) -> int: ...
     @property
     def log_evidence(self) -> float | None: ...
     @property
@@ -1144,7 +1118,7 @@ class MCMCResult(SampleEstimator):
     def map(self) -> Map | None: ...
 
 @final
-class ImportanceResult(SampleEstimator):
+class ImportanceResult(SampleEstimator, _Outcome):
     @property
     def potentials(self) -> _Array: ...
     @property
@@ -1159,23 +1133,11 @@ class ImportanceResult(SampleEstimator):
     def pareto_k(self) -> float: ...
     @property
     def converged(self) -> bool: ...
-    @property
-    def warnings(self) -> list[str]: ...
-    @property
-    def evaluations(self) -> int: ...
-    @property
-    def seed(self) -> int: ...
 
 @final
-class MonteCarloResult(SampleEstimator):
+class MonteCarloResult(SampleEstimator, _Outcome):
     @property
     def qois(self) -> _Array: ...
-    @property
-    def warnings(self) -> list[str]: ...
-    @property
-    def evaluations(self) -> int: ...
-    @property
-    def seed(self) -> int: ...
 
 def run_independence_sampler(
     xs: ArrayLike,
@@ -1198,7 +1160,7 @@ class Divergences:
     def total_variation(self) -> tuple[float, float]: ...
 
 @final
-class RareEventResult:
+class RareEventResult(_Outcome):
     @property
     def probability(self) -> float: ...
     @property
@@ -1209,12 +1171,6 @@ class RareEventResult:
     def given_event(self) -> SampleEstimator: ...
     @property
     def converged(self) -> bool: ...
-    @property
-    def warnings(self) -> list[str]: ...
-    @property
-    def evaluations(self) -> int: ...
-    @property
-    def seed(self) -> int: ...
     @property
     def map(self) -> MixtureMap | None: ...
 
@@ -1228,13 +1184,7 @@ def rare_event(
     gradient: _Function | bool | None = None,
     vectorized: bool = False,
     max_evaluations: SupportsIndex | None = None,
-    on_error: Literal["raise", "reject"] = "raise",
-    seed: SupportsIndex | None = None,
-    threads: SupportsIndex | None = None,
-    workers: _Workers = None,
-    executor: _Executor = None,
-    store: _Path | None = None,
-    verbose: bool = True,
+    **options: Unpack[_RunOptions],
 ) -> RareEventResult: ...
 def run_monte_carlo(
     qoi: _Function,
@@ -1244,12 +1194,7 @@ def run_monte_carlo(
     quasi: bool = False,
     replicates: SupportsIndex | None = None,
     vectorized: bool = False,
-    seed: SupportsIndex | None = None,
-    threads: SupportsIndex | None = None,
-    workers: _Workers = None,
-    executor: _Executor = None,
-    store: _Path | None = None,
-    verbose: bool = True,
+    **options: Unpack[_QuantityOptions],
 ) -> MonteCarloResult: ...
 def sample(
     log_likelihood: _Model | Sequence[_Model],
@@ -1260,13 +1205,7 @@ def sample(
     vectorized: bool = False,
     max_evaluations: SupportsIndex | None = None,
     max_seconds: float | None = None,
-    on_error: Literal["raise", "reject"] = "raise",
-    seed: SupportsIndex | None = None,
-    threads: SupportsIndex | None = None,
-    workers: _Workers = None,
-    executor: _Executor = None,
-    store: _Path | None = None,
-    verbose: bool = True,
+    **options: Unpack[_RunOptions],
 ) -> MCMCResult: ...
 def run_irt_pcn(
     potential: _Function,
@@ -1278,7 +1217,7 @@ def run_irt_pcn(
     verbose: bool = True,
     *,
     chains: SupportsIndex = 1,
-    on_error: Literal["raise", "reject"] = "raise",
+    on_error: _OnError = "raise",
     seed: SupportsIndex | None = None,
     threads: SupportsIndex | None = None,
     workers: _Workers = None,
@@ -1297,7 +1236,7 @@ def run_cirt_pcn(
     verbose: bool = True,
     *,
     chains: SupportsIndex = 1,
-    on_error: Literal["raise", "reject"] = "raise",
+    on_error: _OnError = "raise",
     seed: SupportsIndex | None = None,
     threads: SupportsIndex | None = None,
     workers: _Workers = None,
@@ -1316,7 +1255,7 @@ def run_cirt_pcn(
     verbose: bool = True,
     *,
     chains: SupportsIndex = 1,
-    on_error: Literal["raise", "reject"] = "raise",
+    on_error: _OnError = "raise",
     seed: SupportsIndex | None = None,
     threads: SupportsIndex | None = None,
     workers: _Workers = None,
@@ -1330,16 +1269,8 @@ def run_importance_sampling(
     *,
     quasi: bool = False,
     replicates: SupportsIndex | None = None,
-    on_error: Literal["raise", "reject"] = "raise",
-    seed: SupportsIndex | None = None,
-    threads: SupportsIndex | None = None,
-    workers: _Workers = None,
-    executor: _Executor = None,
-    store: _Path | None = None,
-    verbose: bool = True,
+    **options: Unpack[_RunOptions],
 ) -> ImportanceResult: ...
-
-# Sampling
 
 # Multilevel estimates
 
@@ -1349,9 +1280,7 @@ _Restrict: TypeAlias = Callable[[_Array, Any], ArrayLike]
 _Counts: TypeAlias = SupportsIndex | _Levels[SupportsIndex] | NDArray[np.integer[Any]]
 
 @final
-class MultilevelResult:
-    @property
-    def names(self) -> list[str]: ...
+class MultilevelResult(_Estimates):
     @property
     def table(self) -> dict[str, NDArray[Any]]: ...
     @property
@@ -1361,21 +1290,12 @@ class MultilevelResult:
     @property
     def evaluations(self) -> list[int]: ...
     @property
-    def ess(self) -> _Array: ...
-    @property
     def converged(self) -> bool: ...
     @property
     def warnings(self) -> list[str]: ...
     @property
     def seed(self) -> int: ...
-    def mean(self) -> _Array: ...
     def standard_error(self) -> _Array: ...
-    def variance(self) -> _Array: ...
-    def sd(self) -> _Array: ...
-    def covariance(self) -> _Array: ...
-    def central_moment(self, order: SupportsIndex) -> _Array: ...
-    def quantile(self, q: ArrayLike) -> _Array: ...
-    def expectation(self, function: _Function, *, vectorized: bool = False) -> Any: ...
     def transformed(self, function: _Function, *, vectorized: bool = False) -> MultilevelResult: ...
     def plot(self, entry: _Coordinate | None = None) -> Any: ...
     def corrections(self, term: SupportsIndex) -> _Array: ...
@@ -1393,13 +1313,7 @@ class MultilevelMCMC:
         burn_in: _Counts | None = None,
         subchain: SupportsIndex | None = None,
         restrict: _Restrict | None = None,
-        on_error: Literal["raise", "reject"] = "raise",
-        seed: SupportsIndex | None = None,
-        threads: SupportsIndex | None = None,
-        workers: _Workers = None,
-        executor: _Executor = None,
-        store: _Path | None = None,
-        verbose: bool = True,
+        **options: Unpack[_RunOptions],
     ) -> Self: ...
     def run(
         self,
@@ -1420,12 +1334,7 @@ class MultilevelMonteCarlo:
         costs: ArrayLike | _Levels[float] | None = None,
         restrict: _Restrict | None = None,
         vectorized: bool = False,
-        seed: SupportsIndex | None = None,
-        threads: SupportsIndex | None = None,
-        workers: _Workers = None,
-        executor: _Executor = None,
-        store: _Path | None = None,
-        verbose: bool = True,
+        **options: Unpack[_QuantityOptions],
     ) -> Self: ...
     def run(
         self,
