@@ -107,7 +107,7 @@ fn along_last_axis<'py>(
     let Some(rows) = input.shape().strip_suffix(&[from]) else {
         return Err(input.wrong_shape(&format!("(..., {from})")));
     };
-    array::moved(value.py(), work(&input.to_vec()?).map_err(to_python)?, &[rows, &[to]].concat())
+    array::moved(value.py(), work(&input.to_slice()?).map_err(to_python)?, &[rows, &[to]].concat())
 }
 
 /// The Gaussian about a posterior's mode, in the prior's reference coordinates, whose precision is

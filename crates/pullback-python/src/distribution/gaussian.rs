@@ -165,7 +165,7 @@ fn dense(mean: &Any<'_>, name: &'static str, spread: &Any<'_>) -> PyResult<Gauss
     if spread.shape().len() > 2 || spread.shape().iter().any(|&side| side != dim) {
         return Err(spread.wrong_shape(&format!("({dim}, {dim}), ({dim},) or ()")));
     }
-    let values = spread.to_vec()?;
+    let values = spread.to_slice()?;
     if spread.shape().len() == 2 {
         let build = if is_precision { Gaussian::from_precision } else { Gaussian::from_covariance };
         return job::run(py, None, false, |_| build(&mean, &values));

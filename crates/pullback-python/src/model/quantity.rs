@@ -79,7 +79,7 @@ impl PyFunction {
                 format!("must keep to one shape at every point, but gave {first} and then {later}")
             }
             Some(_) => {
-                values.extend(returned.to_vec()?);
+                values.extend_from_slice(&returned.to_slice()?);
                 return Ok(());
             }
         };

@@ -106,6 +106,10 @@ impl Map for Dirt {
         self.map.is_product()
     }
 
+    fn has_call_overhead(&self) -> bool {
+        self.map.has_call_overhead()
+    }
+
     fn names(&self) -> Option<&[String]> {
         self.map.names()
     }

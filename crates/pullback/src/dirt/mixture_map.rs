@@ -117,6 +117,10 @@ impl Map for MixtureMap {
         self.lifted.log_densities(points, log_densities)
     }
 
+    fn has_call_overhead(&self) -> bool {
+        self.lifted.has_call_overhead()
+    }
+
     fn names(&self) -> Option<&[String]> {
         self.lifted.names()
     }

@@ -200,6 +200,10 @@ impl Map for Prior {
         true
     }
 
+    fn has_call_overhead(&self) -> bool {
+        !self.custom_columns.is_empty()
+    }
+
     fn names(&self) -> Option<&[String]> {
         self.names.as_deref()
     }

@@ -7,6 +7,7 @@ use super::moments::Cloud;
 use super::multivariate::{batch_len, batch_means, multivariate_ess};
 use super::quantiles::sorted_quantile;
 use super::ranks::{Scores, fold, sort_into};
+use crate::math::sums::first_not_finite;
 use crate::run::{Result, Spares};
 
 /// Half of a shorter chain has too few lags to show any correlation.
@@ -255,7 +256,7 @@ pub(super) fn split_count(draws: &Draws) -> usize {
 pub(super) fn is_usable(column: &[f64], len: usize) -> bool {
     let moves = |chain: &[f64]| halves(chain).into_iter().flatten().any(|&value| value != chain[0]);
     len >= MIN_CHAIN_LEN
-        && column.iter().fold(true, |finite, value| finite & value.is_finite())
+        && first_not_finite(column).is_none()
         && column.chunks_exact(len).all(moves)
 }
 

@@ -1,13 +1,15 @@
 //! How far a map is from its target, from the weights of its draws.
 
+use std::array::from_fn;
+
 use super::weights::largest_log_weight;
-use crate::math::column::vectorised;
+use crate::math::column::{Column, vectorised};
 use crate::math::elementary;
-use crate::math::sums::sum_over;
+use crate::math::sums::dot;
 use crate::run::Result;
 
-/// Weights that are worked on together, so that they stay in the cache.
-const BLOCK: usize = 1024;
+/// Weights that are worked on together.
+const LANES: usize = 8;
 
 /// Distances between a target π and a density p, each with its standard error.
 ///
@@ -29,22 +31,21 @@ pub struct Divergences {
 impl Divergences {
     /// From log π/p, at any offset, for independent draws from p.
     pub fn of(log_weights: &[f64]) -> Result<Self> {
-        let (count, offset) = (log_weights.len() as f64, log_mean(log_weights)?);
-        // For each divergence, the sums of f, f², f (w − 1) and w f′.
-        let (mut sums, mut spread) = ([[0.0; 4]; 4], 0.0);
-        let (mut logs, mut roots) = ([0.0; BLOCK], [0.0; BLOCK]);
-        for block in log_weights.chunks(BLOCK) {
-            let (logs, roots) = (&mut logs[..block.len()], &mut roots[..block.len()]);
-            for ((log, root), given) in logs.iter_mut().zip(&mut *roots).zip(block) {
-                *log = (given - offset).max(-1e150);
-                *root = 0.5 * *log;
-            }
-            elementary::exp(roots);
-            vectorised(
-                #[inline(always)]
-                || add_block(&mut sums, &mut spread, [logs, roots]),
-            );
-        }
+        let (count, largest) = (log_weights.len() as f64, largest_log_weight(log_weights)?);
+        let mut roots: Vec<f64> = log_weights.iter().map(|log| 0.5 * (log - largest)).collect();
+        elementary::exp(&mut roots);
+        let mean = dot(&roots, &roots) / count;
+        let scaling = (largest + mean.ln(), mean.sqrt().recip());
+        let body = roots.len() / LANES * LANES;
+        let (wide, rest) = vectorised(
+            #[inline(always)]
+            || {
+                let wide = add_up::<LANES>(&log_weights[..body], &roots[..body], scaling);
+                (wide, add_up::<1>(&log_weights[body..], &roots[body..], scaling))
+            },
+        );
+        let sums: [[f64; 4]; 4] = from_fn(|at| from_fn(|k| wide.0[at][k] + rest.0[at][k]));
+        let spread = wide.1 + rest.1;
         let [squared, kl, reverse_kl, total_variation] = sums.map(|sums| {
             let [mean, square, cross, c] = sums.map(|sum| sum / count);
             let variance = square - mean * mean - 2.0 * c * cross + c * c * spread / count;
@@ -52,7 +53,7 @@ impl Divergences {
             (mean.max(0.0), if count > 1.0 { error } else { f64::INFINITY })
         });
         let distance = squared.0.sqrt();
-        let has_zero = log_weights.contains(&f64::NEG_INFINITY);
+        let has_zero = log_weights.iter().fold(false, |any, &log| any | (log == f64::NEG_INFINITY));
         Ok(Self {
             hellinger: (distance, squared.1 / (2.0 * distance).max(f64::MIN_POSITIVE)),
             kl,
@@ -62,32 +63,31 @@ impl Divergences {
     }
 }
 
-fn log_mean(log_weights: &[f64]) -> Result<f64> {
-    let (largest, mut weights, mut sum) = (largest_log_weight(log_weights)?, [0.0; BLOCK], 0.0);
-    for block in log_weights.chunks(BLOCK) {
-        let weights = &mut weights[..block.len()];
-        weights.iter_mut().zip(block).for_each(|(weight, log)| *weight = log - largest);
-        elementary::exp(weights);
-        sum += sum_over([weights], |[weight]| weight);
+/// For each divergence, the sums of f, f², f (w − 1) and w f′; and then that of (w − 1)².
+///
+/// `offset` comes off the logarithms and `factor` scales the roots, so that the weights have mean 1.
+#[inline(always)]
+fn add_up<const N: usize>(
+    logs: &[f64],
+    roots: &[f64],
+    (offset, factor): (f64, f64),
+) -> ([[f64; 4]; 4], f64) {
+    let (mut sums, mut spread) = ([[Column::<N>::ZERO; 4]; 4], Column::ZERO);
+    for (&logs, &roots) in logs.as_chunks::<N>().0.iter().zip(roots.as_chunks::<N>().0) {
+        let (log, root) = ((Column(logs) - offset).map(|l| l.max(-1e150)), Column(roots) * factor);
+        let (weight, gap) = (root * root, root - 1.0);
+        let excess = weight - 1.0;
+        // Each f(w) with w f′(w). Multiples of w − 1, whose mean is 0, make f small near w = 1.
+        let terms = [
+            (gap * gap * 0.5, root * gap * 0.5),
+            (weight * (log - 1.0) + 1.0, weight * log),
+            (excess - log, excess),
+            (excess.map(f64::abs) * 0.5, Column::from_fn(|i| weight.0[i].copysign(log.0[i])) * 0.5),
+        ];
+        for (sums, (f, slope)) in sums.iter_mut().zip(terms) {
+            *sums = [sums[0] + f, sums[1] + f * f, sums[2] + f * excess, sums[3] + slope];
+        }
+        spread += excess * excess;
     }
-    Ok(largest + (sum / log_weights.len() as f64).ln())
-}
-
-/// `both` holds log w and √w. Multiples of w − 1, whose mean is 0, make each f(w) small near w = 1.
-#[inline(always)]
-fn add_block(sums: &mut [[f64; 4]; 4], spread: &mut f64, both: [&[f64]; 2]) {
-    add(&mut sums[0], both, |_, s| (0.5 * (s - 1.0).powi(2), 0.5 * s * (s - 1.0)));
-    add(&mut sums[1], both, |l, s| (s * s * (l - 1.0) + 1.0, s * s * l));
-    add(&mut sums[2], both, |l, s| (s * s - 1.0 - l, s * s - 1.0));
-    add(&mut sums[3], both, |l, s| (0.5 * (s * s - 1.0).abs(), (0.5 * s * s).copysign(l)));
-    *spread += sum_over(both, |[_, s]| (s * s - 1.0).powi(2));
-}
-
-/// `term` gives f(w) and w f′(w), from log w and √w.
-#[inline(always)]
-fn add(sums: &mut [f64; 4], both: [&[f64]; 2], term: impl Fn(f64, f64) -> (f64, f64)) {
-    sums[0] += sum_over(both, |[l, s]| term(l, s).0);
-    sums[1] += sum_over(both, |[l, s]| term(l, s).0.powi(2));
-    sums[2] += sum_over(both, |[l, s]| term(l, s).0 * (s * s - 1.0));
-    sums[3] += sum_over(both, |[l, s]| term(l, s).1);
+    (sums.map(|sums| sums.map(Column::sum)), spread.sum())
 }

@@ -4,16 +4,20 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::math::sums::first_not_finite;
 use crate::run::{Error, Result, Spares, for_each, thread_count, zeros};
 
 /// Fewer numbers than this are not worth waking threads for.
 const WORTH_THREADS: usize = 20_000;
 /// Columns gathered in one pass, so that the cache lines it fetches are put to use.
 const COLUMNS_A_PASS: usize = 4;
+/// Points whose lines stay in the cache until each of those columns has been taken from them.
+const GATHERED_POINTS: usize = 128;
 
 /// Draws in the order (chain, draw, coordinate).
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Draws {
+    #[serde(with = "super::packed")]
     values: Vec<f64>,
     chains: usize,
     names: Vec<String>,
@@ -32,7 +36,7 @@ impl Draws {
                 format!("holds {len} numbers, not {chains} equal chains of {dim} coordinates"),
             ));
         }
-        if let Some(value) = values.iter().find(|value| !value.is_finite()) {
+        if let Some(value) = first_not_finite(&values) {
             return Err(Error::invalid("draws", format!("must be finite, but holds {value}")));
         }
         Ok(Self::from_run(values, chains, dim, None))
@@ -118,8 +122,12 @@ impl Draws {
             return Err(Error::invalid("coordinates", reason));
         }
         let mut values = zeros("coordinates", &[self.len(), coordinates.len()])?;
-        for (selected, point) in values.chunks_exact_mut(coordinates.len()).zip(self.points()) {
-            selected.iter_mut().zip(coordinates).for_each(|(value, &at)| *value = point[at]);
+        if coordinates.iter().copied().eq(0..self.dim()) {
+            values.copy_from_slice(&self.values);
+        } else {
+            for (selected, point) in values.chunks_exact_mut(coordinates.len()).zip(self.points()) {
+                selected.iter_mut().zip(coordinates).for_each(|(value, &at)| *value = point[at]);
+            }
         }
         let names = coordinates.iter().map(|&at| self.names[at].clone()).collect();
         Ok(Self { values, chains: self.chains, names })
@@ -135,10 +143,11 @@ impl Draws {
         let fill = |(group, slots): (usize, &mut [Option<T>])| {
             spares.lend(|columns| {
                 columns.resize(slots.len() * len, 0.0);
-                for (row, point) in self.points().enumerate() {
-                    for (column, &value) in point[group * width..][..slots.len()].iter().enumerate()
-                    {
-                        columns[column * len + row] = value;
+                let blocks = self.values.chunks(GATHERED_POINTS * self.dim());
+                for (first, points) in (0..).step_by(GATHERED_POINTS).zip(blocks) {
+                    for (at, column) in (group * width..).zip(columns.chunks_mut(len)) {
+                        let pairs = column[first..].iter_mut().zip(points.chunks_exact(self.dim()));
+                        pairs.for_each(|(value, point)| *value = point[at]);
                     }
                 }
                 for (column, slot) in slots.iter_mut().enumerate() {

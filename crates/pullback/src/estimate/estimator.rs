@@ -113,16 +113,21 @@ pub trait SampleEstimator {
         let (cloud, draws) = (cloud(self), self.draws());
         let kept = |row: usize| cloud.weight(row) > 0.0;
         let (mut table, mut batch) = (Tabulation::new(qoi, draws.dim(), draws.len()), Vec::new());
-        for (row, point) in draws.points().enumerate() {
-            if kept(row) {
-                batch.extend_from_slice(point);
+        if cloud.weights.is_none() {
+            let mut batches = draws.values().chunks(FUNCTION_BATCH * draws.dim());
+            batches.try_for_each(|batch| table.extend(batch))?;
+        } else {
+            for (row, point) in draws.points().enumerate() {
+                if kept(row) {
+                    batch.extend_from_slice(point);
+                }
+                if batch.len() == FUNCTION_BATCH * draws.dim() || row + 1 == draws.len() {
+                    table.extend(&batch)?;
+                    batch.clear();
+                }
             }
-            if batch.len() == FUNCTION_BATCH * draws.dim() || row + 1 == draws.len() {
-                table.extend(&batch)?;
-                batch.clear();
-            }
+            table.spread(kept);
         }
-        table.spread(kept);
         Ok(alike(self, table.finish(draws.chains())))
     }
 
@@ -221,6 +226,17 @@ pub(crate) fn checked_order(order: usize) -> Result<i32> {
         return Ok(order as i32);
     }
     Err(Error::invalid("order", format!("must be from 1 to {MAX_ORDER}, not {order}")))
+}
+
+/// The mean, the variance and the kurtosis of each coordinate, in fewer passes than one by one.
+pub(crate) fn mean_variance_kurtosis(draws: &Draws) -> [Vec<f64>; 3] {
+    let cloud = cloud(draws);
+    let (frame, concentration) = (cloud.frame(), cloud.concentration());
+    let (seconds, fourths) = (cloud.moment(&frame, 2), cloud.moment(&frame, 4));
+    let variance = |(second, unit): (&f64, &f64)| unbiased(second * unit * unit, concentration);
+    let variances = seconds.iter().zip(&frame.unit).map(variance).collect();
+    let kurtoses = fourths.iter().zip(seconds).map(|(fourth, second)| fourth / second / second);
+    [frame.origin, variances, kurtoses.collect()]
 }
 
 fn central(cloud: Cloud, order: i32) -> Vec<f64> {

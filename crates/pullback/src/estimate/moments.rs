@@ -4,6 +4,7 @@ use faer::linalg::matmul::matmul;
 use faer::{Accum, MatMut, MatRef, Par};
 
 use super::autocorrelation::sum_pairs;
+use crate::math::column::vectorised;
 use crate::run::{Result, zeros};
 
 /// Short points are summed several at a time, so that the loop has about this many lanes.
@@ -58,16 +59,21 @@ impl Cloud<'_> {
         let origin = frame.origin.repeat(rows);
         let factors = frame.unit.iter().map(|unit| unit.recip()).collect::<Vec<_>>().repeat(rows);
         let (mut sums, equal) = (vec![0.0; origin.len()], 1.0 / self.len() as f64);
-        for (index, tile) in self.values.chunks(origin.len()).enumerate() {
-            let weight = self.weights.map_or(equal, |weights| weights[index]);
-            if weight > 0.0 {
-                for (((sum, x), origin), factor) in
-                    sums.iter_mut().zip(tile).zip(&origin).zip(&factors)
-                {
-                    *sum += term(weight, (x - origin) * factor);
+        vectorised(
+            #[inline(always)]
+            || {
+                for (index, tile) in self.values.chunks(origin.len()).enumerate() {
+                    let weight = self.weights.map_or(equal, |weights| weights[index]);
+                    if weight > 0.0 {
+                        for (((sum, x), origin), factor) in
+                            sums.iter_mut().zip(tile).zip(&origin).zip(&factors)
+                        {
+                            *sum += term(weight, (x - origin) * factor);
+                        }
+                    }
                 }
-            }
-        }
+            },
+        );
         let total = |at| sums[at..].iter().step_by(self.dim).sum::<f64>();
         (0..self.dim).map(|at| if self.values.is_empty() { f64::NAN } else { total(at) }).collect()
     }
@@ -115,16 +121,22 @@ impl Cloud<'_> {
     pub fn scatter(self, frame: &Frame) -> Result<Vec<f64>> {
         let dim = self.dim;
         let mut scatter = zeros("the covariance", &[dim, dim])?;
-        let mut block = Vec::new();
+        let mut block = vec![0.0; self.values.len().min(SCATTER_BLOCK * dim)];
+        let factors: Vec<f64> = frame.unit.iter().map(|unit| unit.recip()).collect();
+        let equal_root = self.weights.is_none().then(|| self.weight(0).sqrt());
         for (index, points) in self.values.chunks(SCATTER_BLOCK * dim).enumerate() {
-            block.clear();
-            for (row, point) in points.chunks_exact(dim).enumerate() {
-                let root = self.weight(index * SCATTER_BLOCK + row).sqrt();
+            let mut count = 0;
+            for (row, point) in (index * SCATTER_BLOCK..).zip(points.chunks_exact(dim)) {
+                let root = equal_root.unwrap_or_else(|| self.weight(row).sqrt());
                 if root > 0.0 {
-                    block.extend(frame.express(point).map(|z| root * z));
+                    let terms = point.iter().zip(&frame.origin).zip(&factors);
+                    for (z, ((x, origin), factor)) in block[count * dim..].iter_mut().zip(terms) {
+                        *z = root * ((x - origin) * factor);
+                    }
+                    count += 1;
                 }
             }
-            let rows = MatRef::from_row_major_slice(&block, block.len() / dim, dim);
+            let rows = MatRef::from_row_major_slice(&block[..count * dim], count, dim);
             let total = MatMut::from_column_major_slice_mut(&mut scatter, dim, dim);
             matmul(total, Accum::Add, rows.transpose(), rows, 1.0, Par::Seq);
         }

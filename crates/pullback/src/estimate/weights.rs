@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::math::column::vectorised;
 use crate::run::{Error, Result};
 
 /// If the largest log weights lie this close together, they differ by rounding alone.
@@ -126,13 +127,25 @@ impl WeightTally {
 
 /// The largest of log weights that are each finite or −∞, and not all −∞.
 pub(super) fn largest_log_weight(log_weights: &[f64]) -> Result<f64> {
-    if let Some(bad) = log_weights.iter().find(|value| value.is_nan() || **value == f64::INFINITY) {
-        return Err(Error::invalid(
-            "log_weights",
-            format!("must be finite or -inf, but holds {bad}"),
-        ));
+    // With no early exit, and a maximum for each lane, the usual case vectorises.
+    let (mut lanes, is_bad) =
+        ([f64::NEG_INFINITY; 8], |log: f64| log.is_nan() | (log == f64::INFINITY));
+    let has_bad = vectorised(
+        #[inline(always)]
+        || {
+            let (body, rest) = log_weights.as_chunks::<8>();
+            for logs in body {
+                lanes = std::array::from_fn(|at| lanes[at].max(logs[at]));
+            }
+            lanes[0] = rest.iter().copied().fold(lanes[0], f64::max);
+            log_weights.iter().fold(false, |any, &log| any | is_bad(log))
+        },
+    );
+    if has_bad && let Some(bad) = log_weights.iter().find(|&&log| is_bad(log)) {
+        let reason = format!("must be finite or -inf, but holds {bad}");
+        return Err(Error::invalid("log_weights", reason));
     }
-    let largest = log_weights.iter().copied().fold(f64::NEG_INFINITY, f64::max);
+    let largest = lanes.into_iter().fold(f64::NEG_INFINITY, f64::max);
     if largest == f64::NEG_INFINITY {
         return Err(Error::invalid("log_weights", "must give some draw a positive weight"));
     }

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::{add_scaled, dot};
 use crate::map::Record;
 use crate::math::column::vectorised;
+use crate::math::sums::combine;
 use crate::math::sums::sum_over;
 use crate::run::{Error, Result, Stream, fill_normal};
 
@@ -175,12 +176,12 @@ impl Eigenpairs {
         let eigen = (small.self_adjoint_eigen(Side::Lower))
             .map_err(|_| Error::Failed("the eigenvalues did not converge".into()))?;
         let mut pairs = Self { vectors: vec![0.0; basis.len()], ..Self::none(dim) };
-        for (vector, column) in pairs.vectors.chunks_exact_mut(dim).zip((0..small.nrows()).rev()) {
+        let mut weights = Vec::new();
+        for column in (0..small.nrows()).rev() {
             pairs.values.push(eigen.S()[column]);
-            for (row, term) in basis.chunks_exact(dim).enumerate() {
-                add_scaled(vector, eigen.U()[(row, column)], term);
-            }
+            weights.extend(eigen.U().col(column).iter());
         }
+        combine(&weights, basis, dim, &mut pairs.vectors);
         Ok(pairs)
     }
 

@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
-use faer::Mat;
+use faer::{Mat, MatRef};
 
-use super::{Eigenpairs, add_scaled, dot};
+use super::{Eigenpairs, dot};
 use crate::map::{Affine, Map, Record, Subset};
+use crate::math::column::vectorised;
+use crate::math::sums::combine;
 use crate::run::{Error, Result, zeros};
 
 /// The share of the variance to be left out that the factorisation may lose.
@@ -80,12 +82,9 @@ impl KarhunenLoeve {
         let loss = total * (FACTOR_LOSS * (1.0 - energy)).max(ROUNDING);
         let factor = pivoted_cholesky(variances, column, &weights, loss)?;
 
-        let rows: Vec<&[f64]> = factor.chunks_exact(count).collect();
-        let mut gram = Mat::zeros(rows.len(), rows.len());
-        for (i, row) in rows.iter().enumerate() {
-            let weighted: Vec<f64> = row.iter().zip(&weights).map(|(l, w)| l * w).collect();
-            (0..=i).for_each(|j| gram[(i, j)] = dot(&weighted, rows[j]));
-        }
+        let lower = MatRef::from_column_major_slice(&factor, count, factor.len() / count);
+        let weighted = Mat::from_fn(count, lower.ncols(), |i, j| weights[i] * lower[(i, j)]);
+        let gram = weighted.transpose() * lower;
         let mut modes = Eigenpairs::combining(count, &factor, &gram)?;
         let mut held = 0.0;
         let is_short = |value: &&f64| {
@@ -129,16 +128,25 @@ impl KarhunenLoeve {
     pub fn field(&self, coefficients: &[f64]) -> Result<Vec<f64>> {
         let sets = split("coefficients", coefficients, self.dim())?;
         let mut fields = zeros("coefficients", &[sets.len(), self.point_count()])?;
-        for (field, set) in fields.chunks_exact_mut(self.point_count()).zip(sets) {
-            self.modes.pairs().zip(set).for_each(|((_, mode), &x)| add_scaled(field, x, mode));
-        }
+        combine(coefficients, self.modes(), self.point_count(), &mut fields);
         Ok(fields)
     }
 
     /// The gradient in the coefficients, for each gradient in the field's values.
     pub fn coefficient_gradient(&self, gradient: &[f64]) -> Result<Vec<f64>> {
-        let project = |slopes| self.modes.pairs().map(move |(_, mode)| dot(mode, slopes));
-        Ok(split("gradient", gradient, self.point_count())?.flat_map(project).collect())
+        let sets = split("gradient", gradient, self.point_count())?;
+        let mut gradients = zeros("gradient", &[sets.len(), self.dim()])?;
+        vectorised(
+            #[inline(always)]
+            || {
+                for (slopes, found) in sets.zip(gradients.chunks_exact_mut(self.dim())) {
+                    for (found, (_, mode)) in found.iter_mut().zip(self.modes.pairs()) {
+                        *found = dot(mode, slopes);
+                    }
+                }
+            },
+        );
+        Ok(gradients)
     }
 }
 
@@ -200,6 +208,7 @@ fn pivoted_cholesky(
 ) -> Result<Vec<f64>> {
     let (count, mut left, mut factor) = (variances.len(), variances.to_vec(), Vec::new());
     let floor = -INDEFINITE * variances.iter().copied().fold(0.0, f64::max);
+    let mut known = vec![0.0; count];
     while dot(weights, &left) > loss {
         let share = |at: &usize| weights[*at] * left[*at];
         let pivot = (0..count).max_by(|a, b| share(a).total_cmp(&share(b))).unwrap_or(0);
@@ -207,10 +216,11 @@ fn pivoted_cholesky(
         if next.len() != count || !next.iter().all(|entry| entry.is_finite()) {
             return Err(Error::invalid("kernel", "must give a finite number for each pair"));
         }
-        factor.chunks_exact(count).for_each(|l: &[f64]| add_scaled(&mut next, -l[pivot], l));
+        let shares: Vec<f64> = factor.iter().skip(pivot).step_by(count).copied().collect();
+        combine(&shares, &factor, count, &mut known);
         let deviation = left[pivot].sqrt();
-        for (entry, left) in next.iter_mut().zip(&mut left) {
-            *entry /= deviation;
+        for ((entry, known), left) in next.iter_mut().zip(&known).zip(&mut left) {
+            *entry = (*entry - known) / deviation;
             *left -= *entry * *entry;
         }
         if left[pivot] > -floor || left.iter().any(|&variance| variance < floor) {

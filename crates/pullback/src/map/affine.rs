@@ -7,11 +7,13 @@ use serde::{Deserialize, Serialize};
 
 use super::{Chain, Direction, Map, Record, Subset, check_marginal_size};
 use crate::math::normal;
+use crate::math::sums::first_not_finite;
 use crate::math::triangular::{Triangular, lower_root};
 use crate::run::{Error, Result, with_scratch, zeros};
 
 /// The asymmetry allowed, relative to √(AᵢᵢAⱼⱼ). It admits a matrix computed in single precision.
 const SYMMETRY_TOLERANCE: f64 = 1e-6;
+const TILE: usize = 64;
 
 /// x = mean + L r, with L lower triangular and positive on its diagonal: the law N(mean, L Lᵀ).
 ///
@@ -307,7 +309,7 @@ fn check_entries(name: &str, values: &[f64], len: usize) -> Result<()> {
         let reason = format!("must hold {len} numbers to match the mean, not {}", values.len());
         return Err(Error::invalid(name, reason));
     }
-    match values.iter().find(|value| !value.is_finite()) {
+    match first_not_finite(values) {
         Some(value) => Err(Error::invalid(name, format!("must be finite, but holds {value}"))),
         None => Ok(()),
     }
@@ -333,10 +335,21 @@ fn check_square(name: &str, matrix: &[f64], mean: &[f64]) -> Result<usize> {
 fn symmetric(name: &str, matrix: &[f64], mean: &[f64]) -> Result<Mat<f64>> {
     let dim = check_square(name, matrix, mean)?;
     let at = |i: usize, j: usize| matrix[i * dim + j];
-    for (i, j) in (0..dim).flat_map(|i| (0..i).map(move |j| (i, j))) {
-        check_symmetry(name, i, j, at)?;
+    let mut part = Mat::zeros(dim, dim);
+    // In tiles, so that the entries across the diagonal come from the cache.
+    for first in (0..dim).step_by(TILE) {
+        for j in 0..dim {
+            for (i, entry) in part.col_as_slice_mut(j).iter_mut().enumerate().skip(first).take(TILE)
+            {
+                *entry = at(j, i);
+                if at(i, j).to_bits() != entry.to_bits() {
+                    check_symmetry(name, i.max(j), i.min(j), at)?;
+                    *entry = at(i, j).midpoint(*entry);
+                }
+            }
+        }
     }
-    Ok(Mat::from_fn(dim, dim, |i, j| at(i, j).midpoint(at(j, i))))
+    Ok(part)
 }
 
 /// Refuses a matrix whose entries [i, j] and [j, i] differ by more than rounding.

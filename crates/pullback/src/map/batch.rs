@@ -5,6 +5,8 @@ use crate::run::{Error, Monitor, Result, for_each, thread_count};
 
 /// Numbers per task: enough to pay for waking a thread, and few enough to stay in cache.
 const TASK_VALUES: usize = 4096;
+/// The same for a map whose calls have a high fixed cost.
+const LARGE_TASK_VALUES: usize = 1 << 16;
 /// The same for Jacobians, whose entries are much cheaper than a point's coordinates.
 const JACOBIAN_TASK_VALUES: usize = 16_384;
 /// A task never has fewer points, so that a layer's tables are reused while they are in cache.
@@ -54,7 +56,11 @@ pub fn apply<M: Map + ?Sized>(
         ));
     }
 
-    let task_points = (TASK_VALUES / dim).next_power_of_two().max(MIN_TASK_POINTS);
+    let (task_values, round) = match map.has_call_overhead() {
+        true => (LARGE_TASK_VALUES, 1),
+        false => (TASK_VALUES, ROUND_TASKS),
+    };
+    let task_points = (task_values / dim).next_power_of_two().max(MIN_TASK_POINTS);
     let mut images = images.map(|all| all.chunks_mut(task_points * dim));
     let mut potentials = potentials.map(|all| all.chunks_mut(task_points));
     let mut tasks = (0..count).step_by(task_points).map(|first| {
@@ -89,7 +95,7 @@ pub fn apply<M: Map + ?Sized>(
             Ok(())
         };
     while tasks.len() > 0 {
-        for_each(tasks.by_ref().take(ROUND_TASKS * thread_count()), work)?;
+        for_each(tasks.by_ref().take(round * thread_count()), work)?;
         monitor.check()?;
     }
     Ok(())

@@ -77,14 +77,26 @@ impl Composition {
         log_densities: Option<&mut [f64]>,
     ) -> Result<()> {
         let dim = self.dim();
-        let mut log_densities = log_densities.map(|all| all.chunks_mut(BLOCK));
-        for points in points.chunks_mut(BLOCK * dim) {
+        let (count, mut few, mut many) = (points.len() / dim, [0.0; BLOCK], Vec::new());
+        let room = if count > BLOCK && self.first_guess.has_call_overhead() {
+            many.resize(count, 0.0);
+            &mut many[..]
+        } else {
+            &mut few[..]
+        };
+        let mut log_densities = log_densities.map(|all| all.chunks_mut(room.len()));
+        for points in points.chunks_mut(room.len() * dim) {
             let mut log_densities = log_densities.as_mut().and_then(Iterator::next);
-            let log_ratios = &mut [0.0; BLOCK][..points.len() / dim];
+            let log_ratios = &mut room[..points.len() / dim];
+            log_ratios.fill(0.0);
             if direction == Direction::Inverse {
                 self.first_guess.inverse(points, log_densities.as_deref_mut())?;
             }
-            through_layers(&self.layers, direction, points, log_ratios)?;
+            for (points, log_ratios) in
+                points.chunks_mut(BLOCK * dim).zip(log_ratios.chunks_mut(BLOCK))
+            {
+                through_layers(&self.layers, direction, points, log_ratios)?;
+            }
             if direction == Direction::Forward {
                 self.first_guess.forward(points, log_densities.as_deref_mut())?;
             }
@@ -155,6 +167,10 @@ impl Map for Composition {
 
     fn is_product(&self) -> bool {
         self.layers.is_empty() && self.first_guess.is_product()
+    }
+
+    fn has_call_overhead(&self) -> bool {
+        self.first_guess.has_call_overhead()
     }
 
     fn names(&self) -> Option<&[String]> {

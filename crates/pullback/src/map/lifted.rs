@@ -227,6 +227,10 @@ impl Map for Lifted {
         }
     }
 
+    fn has_call_overhead(&self) -> bool {
+        self.outer.has_call_overhead()
+    }
+
     fn names(&self) -> Option<&[String]> {
         self.outer.names()
     }

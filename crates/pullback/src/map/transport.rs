@@ -164,6 +164,11 @@ pub trait Map: Debug + Send + Sync {
         false
     }
 
+    /// Whether each call has a high fixed cost, as one into Python has. It then gets large batches.
+    fn has_call_overhead(&self) -> bool {
+        false
+    }
+
     /// The variables' names, if they have any.
     fn names(&self) -> Option<&[String]> {
         None

@@ -11,7 +11,7 @@ use pulp::{Simd, WithSimd};
 use super::dispatch::arch;
 use super::elementary::fused;
 use super::sums::dot;
-use crate::run::{Result, zeros};
+use crate::run::{Result, with_room, zeros};
 
 /// Points that go through the matrix together.
 const LANES: usize = 32;
@@ -43,13 +43,13 @@ impl Triangular {
 
     /// The matrix with the given `entry(row, column)` on and below the diagonal.
     pub(crate) fn from_fn(dim: usize, entry: impl Fn(usize, usize) -> f64) -> Self {
-        let entry = &entry;
         let mut matrix = Self::from_diagonal((0..dim).map(|i| entry(i, i)).collect());
-        let rows: Vec<f64> = (0..dim).flat_map(|i| (0..i).map(move |j| entry(i, j))).collect();
+        let mut rows = with_room(dim * dim.saturating_sub(1) / 2);
+        (0..dim).for_each(|i| rows.extend((0..i).map(|j| entry(i, j))));
         if rows.iter().any(|&value| value != 0.0) {
+            matrix.columns = with_room(rows.len());
+            (0..dim).for_each(|j| matrix.columns.extend((j + 1..dim).map(|i| entry(i, j))));
             matrix.rows = rows;
-            matrix.columns =
-                (0..dim).flat_map(|j| (j + 1..dim).map(move |i| entry(i, j))).collect();
         }
         matrix
     }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::MCMCResult;
 use crate::estimate::{Draws, SampleEstimator};
 use crate::model::{Quantity, States, check_quantity_width};
-use crate::run::{Error, Result, prefer_huge_pages, zeros};
+use crate::run::{Error, Result, zeros};
 
 /// Room for the draws of a run, in their final order.
 pub(super) struct Recorder<'a> {
@@ -276,7 +276,6 @@ pub(super) fn qoi_names(width: usize) -> Vec<String> {
 fn spread(name: &str, values: &[f64], shape: [usize; 3], capacity: usize) -> Result<Vec<f64>> {
     let [chains, rows, width] = shape;
     let mut spread = zeros(name, &[chains, capacity, width])?;
-    prefer_huge_pages(&mut spread);
     for (chain, old) in values.chunks_exact((rows * width).max(1)).enumerate() {
         spread[chain * capacity * width..][..old.len()].copy_from_slice(old);
     }

@@ -3,7 +3,10 @@
 use super::{Extra, Finished, Model, Quantity, Workers, called_like};
 use crate::distribution::Gaussian;
 use crate::map::Map;
-use crate::run::{Error, Result};
+use crate::run::{Error, Result, with_scratch};
+
+/// Points whose residuals are found together when nobody wants them, so that they stay in the cache.
+const BLOCK: usize = 32;
 
 /// log N(data; forward(x), Γ), with its normalising constant.
 ///
@@ -30,21 +33,31 @@ impl<F: Quantity> GaussianLikelihood<F> {
         Self { forward, observed }
     }
 
+    fn outputs(&self, points: &[f64], count: usize) -> Result<Vec<f64>> {
+        let mut outputs = Vec::with_capacity(count * self.residual_count());
+        self.forward.evaluate(points, points.len() / count, &mut outputs)?;
+        self.check(&outputs, count).map(|()| outputs)
+    }
+
+    fn check(&self, outputs: &[f64], count: usize) -> Result<()> {
+        let size = self.residual_count();
+        if outputs.len() == count * size {
+            return Ok(());
+        }
+        let found = outputs.len() / count;
+        let reason = format!("must return {size} numbers for each point, as data has, not {found}");
+        Err(Error::invalid("forward", reason))
+    }
+
     /// Writes the value and the residuals that go with each row of `outputs`.
     fn compare(&self, outputs: &[f64], values: &mut [f64], residuals: &mut [f64]) -> Result<()> {
         let size = self.residual_count();
-        if outputs.len() != residuals.len() {
-            let found = outputs.len() / values.len();
-            return Err(Error::invalid(
-                "forward",
-                format!("must return {size} numbers for each point, as data has, not {found}"),
-            ));
-        }
+        self.check(outputs, values.len())?;
         residuals.copy_from_slice(outputs);
         self.observed.inverse(residuals, Some(values))?;
         for (value, outputs) in values.iter_mut().zip(outputs.chunks_exact(size)) {
             // Whitening can turn an overflow into NaN, but only the model's own NaN is a failure.
-            let has_failed = outputs.iter().any(|output| output.is_nan());
+            let has_failed = !value.is_finite() && outputs.iter().any(|output| output.is_nan());
             *value = if has_failed { f64::NAN } else { value.max(f64::NEG_INFINITY) };
         }
         Ok(())
@@ -53,11 +66,12 @@ impl<F: Quantity> GaussianLikelihood<F> {
 
 impl<F: Quantity> Model for GaussianLikelihood<F> {
     fn evaluate(&self, points: &[f64], values: &mut [f64]) -> Result<()> {
-        self.evaluate_with_residuals(
-            points,
-            values,
-            &mut vec![0.0; values.len() * self.residual_count()],
-        )
+        let outputs = self.outputs(points, values.len())?;
+        let blocks = outputs.chunks(BLOCK * self.residual_count()).zip(values.chunks_mut(BLOCK));
+        for (outputs, values) in blocks {
+            with_scratch(outputs.len(), |residuals| self.compare(outputs, values, residuals))?;
+        }
+        Ok(())
     }
 
     fn residual_count(&self) -> usize {
@@ -70,9 +84,7 @@ impl<F: Quantity> Model for GaussianLikelihood<F> {
         values: &mut [f64],
         residuals: &mut [f64],
     ) -> Result<()> {
-        let mut outputs = Vec::with_capacity(residuals.len());
-        self.forward.evaluate(points, points.len() / values.len(), &mut outputs)?;
-        self.compare(&outputs, values, residuals)
+        self.compare(&self.outputs(points, values.len())?, values, residuals)
     }
 
     called_like!(forward);

@@ -174,6 +174,7 @@ impl Stepper<'_, '_> {
     /// Draws until each chain has `len` values.
     pub fn draw(&mut self, len: usize) -> Result<()> {
         let mut left = len.saturating_sub(self.record.len());
+        self.record.expect(len);
         while left > 0 {
             left -= self.step(left, false, &mut |_, _| {})?;
             let corners = self.members.iter_mut().zip(&mut self.record.series);

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::hierarchy::Corner;
 use crate::estimate::{Draws, Tabulation};
 use crate::model::{Quantity, Tally, check_quantity_width};
-use crate::run::{Error, Result};
+use crate::run::{Error, Result, prefer_huge_pages, with_room};
 
 /// More points than this are worth sharing among threads.
 const FEW_POINTS: usize = 16;
@@ -126,6 +126,16 @@ impl Record {
         self.series.iter().map(len).min().unwrap_or(0)
     }
 
+    /// Makes room for `len` draws of each chain at once, if it can, since growing copies them.
+    pub fn expect(&mut self, len: usize) {
+        for Series { values, width, .. } in &mut self.series {
+            let more = (len * self.chains * *width).saturating_sub(values.len());
+            if values.try_reserve(more).is_ok() {
+                prefer_huge_pages(values);
+            }
+        }
+    }
+
     /// Ends the timing. `settle` gets the seconds of each level, and returns those that count.
     pub fn stop_clocks(&mut self, settle: impl FnOnce(Vec<f64>) -> Result<Vec<f64>>) -> Result<()> {
         if std::mem::take(&mut self.is_timed) {
@@ -153,10 +163,14 @@ pub(super) fn by_chain(
     [len, chains, width]: [usize; 3],
     names: &[String],
 ) -> Draws {
-    let mut ordered = Vec::with_capacity(len * chains * width);
-    for chain in 0..chains {
-        for row in values.chunks_exact(chains * width).take(len) {
-            ordered.extend(row[chain * width..][..width].iter().copied());
+    let (values, mut ordered) = (&values[..len * chains * width], with_room(len * chains * width));
+    if chains == 1 {
+        ordered.extend_from_slice(values);
+    } else {
+        for chain in 0..chains {
+            for row in values.chunks_exact(chains * width) {
+                ordered.extend(row[chain * width..][..width].iter().copied());
+            }
         }
     }
     Draws::from_run(ordered, chains, width, Some(names))

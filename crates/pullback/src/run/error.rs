@@ -74,6 +74,10 @@ pub fn zeros(name: &str, shape: &[usize]) -> Result<Vec<f64>> {
         .iter()
         .try_fold(1usize, |len, &side| len.checked_mul(side))
         .and_then(|len| bytemuck::try_zeroed_vec(len).ok())
+        .map(|mut values| {
+            super::prefer_huge_pages(&mut values);
+            values
+        })
         .ok_or_else(|| {
             Error::invalid(
                 name,

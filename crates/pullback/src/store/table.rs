@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::directory::Directory;
 use super::variables::{Variable, variables};
 use crate::estimate::Draws;
+use crate::math::column::vectorised;
 use crate::run::{Monitor, Result, zeros};
 
 /// The most columns in one chunk.
@@ -21,6 +22,8 @@ const CHUNK_NUMBERS: usize = 1 << 18;
 const FEWEST_CHUNK_ROWS: usize = 256;
 /// Columns are read in blocks of at most this many numbers, 32 MB, or else one by one.
 const BLOCK_NUMBERS: usize = 1 << 22;
+/// Short rows join a checksum several at a time, so that the loop has about this many lanes.
+const TILE: usize = 128;
 
 /// What the manifest knows of a group.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -81,19 +84,20 @@ impl Table {
             bytes.clear();
             bytes.resize(piece.rows.len() * piece.width, [0; 8]);
             for chain in 0..self.chains {
-                let rows = of_chain(chain)[(piece.rows.start - self.rows) * dim..].chunks(dim);
-                let targets = bytes.chunks_exact_mut(piece.width).zip(piece.rows.clone());
-                for ((target, row), values) in targets.zip(rows) {
-                    let place = self.place(chain, row);
-                    for (cell, column) in target.iter_mut().zip(piece.columns.clone()) {
-                        *cell = values[column].to_le_bytes();
-                        sums[column] = sums[column].wrapping_add(mix(values[column], place));
-                    }
-                }
+                let first = (piece.rows.start - self.rows) * dim + piece.columns.start;
+                copy_block(
+                    (&of_chain(chain)[first..], dim),
+                    (&mut bytes, piece.width),
+                    [piece.rows.len(), piece.columns.len()],
+                    f64::to_le_bytes,
+                );
                 file.seek(SeekFrom::Start(self.offset(&piece, chain, piece.rows.start)))?;
                 file.write_all(bytes.as_flattened())?;
             }
             touched.insert(piece.path);
+        }
+        for chain in 0..self.chains {
+            self.add_checksums(&mut sums, (chain, self.rows), &of_chain(chain)[..count * dim]);
         }
         (self.rows, self.sums) = (self.rows + count, sums);
         Ok(())
@@ -103,9 +107,8 @@ impl Table {
     pub(super) fn columns(&self, directory: &Directory, columns: Range<usize>) -> Result<Draws> {
         let values = self.read(directory, 0..self.chains, 0..self.rows, columns.clone())?;
         let mut sums = vec![0u64; columns.len()];
-        for (at, row) in values.chunks_exact(columns.len()).enumerate() {
-            let place = self.place(at / self.rows, at % self.rows);
-            sums.iter_mut().zip(row).for_each(|(sum, &x)| *sum = sum.wrapping_add(mix(x, place)));
+        for (chain, rows) in values.chunks((self.rows * columns.len()).max(1)).enumerate() {
+            self.add_checksums(&mut sums, (chain, 0), rows);
         }
         if let Some((at, _)) = columns.clone().zip(sums).find(|(at, sum)| self.sums[*at] != *sum) {
             let (group, name) = (&self.group, &self.names[at]);
@@ -158,13 +161,15 @@ impl Table {
                     .and_then(|_| file.read_exact(bytes.as_flattened_mut()))
                     .map_err(failed)?;
                 let first = at * rows.len() + piece.rows.start - rows.start;
-                let targets = values[first * columns.len()..].chunks_exact_mut(columns.len());
-                for (source, target) in bytes.chunks_exact(piece.width).zip(targets) {
-                    let source = &source[wanted.start - piece.columns.start..][..wanted.len()];
-                    for (x, cell) in target[wanted.start - columns.start..].iter_mut().zip(source) {
-                        *x = f64::from_le_bytes(*cell);
-                    }
-                }
+                copy_block(
+                    (&bytes[wanted.start - piece.columns.start..], piece.width),
+                    (
+                        &mut values[first * columns.len() + wanted.start - columns.start..],
+                        columns.len(),
+                    ),
+                    [piece.rows.len(), wanted.len()],
+                    f64::from_le_bytes,
+                );
             }
         }
         Ok(values)
@@ -198,6 +203,8 @@ impl Table {
                 }
             }
         }
+        // Rows are then done with while they are still in the cache.
+        pieces.sort_by_key(|piece| piece.rows.start);
         pieces
     }
 
@@ -205,14 +212,56 @@ impl Table {
         8 * ((chain * self.chunk_rows + row % self.chunk_rows) * piece.width) as u64
     }
 
-    fn place(&self, chain: usize, row: usize) -> u64 {
-        ((row * self.chains + chain + 1) as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15)
+    /// Adds whole rows of one chain, from row `first` on, to the checksums of their columns.
+    fn add_checksums(&self, sums: &mut [u64], (chain, first): (usize, usize), rows: &[f64]) {
+        const SPREAD: u64 = 0x9E37_79B9_7F4A_7C15;
+        let (width, tile_rows) = (sums.len(), TILE.div_ceil(sums.len()));
+        let place = |row: usize| ((row * self.chains + chain + 1) as u64).wrapping_mul(SPREAD);
+        let step = place(tile_rows).wrapping_sub(place(0));
+        let mut lanes = vec![0u64; tile_rows * width];
+        let places: Vec<u64> = (0..lanes.len()).map(|at| place(first + at / width)).collect();
+        vectorised(
+            #[inline(always)]
+            || {
+                for (number, tile) in (0u64..).zip(rows.chunks(lanes.len())) {
+                    let shift = number.wrapping_mul(step);
+                    for ((sum, &x), place) in lanes.iter_mut().zip(tile).zip(&places) {
+                        *sum = sum.wrapping_add(mix(x, place.wrapping_add(shift)));
+                    }
+                }
+            },
+        );
+        for row in lanes.chunks_exact(width) {
+            sums.iter_mut().zip(row).for_each(|(sum, part)| *sum = sum.wrapping_add(*part));
+        }
+    }
+}
+
+/// Converts a block of `rows` by `width` between two arrays, each given with the stride of its rows.
+#[inline(always)]
+fn copy_block<A: Copy, B>(
+    (source, source_stride): (&[A], usize),
+    (target, target_stride): (&mut [B], usize),
+    [rows, width]: [usize; 2],
+    convert: impl Fn(A) -> B,
+) {
+    // A named parameter has a file to itself, so this is the usual case.
+    if width == 1 {
+        for row in 0..rows {
+            target[row * target_stride] = convert(source[row * source_stride]);
+        }
+        return;
+    }
+    for (source, target) in
+        source.chunks(source_stride).zip(target.chunks_mut(target_stride)).take(rows)
+    {
+        target.iter_mut().zip(&source[..width]).for_each(|(to, &from)| *to = convert(from));
     }
 }
 
 /// A term of a column's checksum. It is one-to-one in the value, so one changed value always shows,
 /// and the sum does not depend on how many rows were written at a time.
-#[inline]
+#[inline(always)]
 fn mix(value: f64, place: u64) -> u64 {
     let bits = value.to_bits() ^ place;
     let bits = (bits ^ (bits >> 32)).wrapping_mul(0xD6E8_FEB8_6659_FD93);

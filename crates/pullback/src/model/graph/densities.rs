@@ -1,7 +1,7 @@
 //! Log densities as pieces, with or without parameters among their inputs.
 
 use std::f64::consts::TAU;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use xsf::{betaln, digamma, gammaln, xlog1py, xlogy};
 
@@ -73,7 +73,7 @@ impl Family {
                 let spread = (((x - b) / c).powi(2) / a).ln_1p();
                 -betaln(0.5 * a, 0.5) - 0.5 * a.ln() - c.ln() - 0.5 * (a + 1.0) * spread
             }
-            Self::Poisson => xlogy(x, a) - a - gammaln(x + 1.0),
+            Self::Poisson => xlogy(x, a) - a - log_factorial(x),
             Self::Binomial => {
                 xlogy(x, b) + xlog1py(a - x, -b) - a.ln_1p() - betaln(x + 1.0, a - x + 1.0)
             }
@@ -113,6 +113,13 @@ impl Family {
             Self::Binomial => [0.0, 0.0, ratio(x, b) - ratio(a - x, 1.0 - b), 0.0],
         }
     }
+}
+
+/// log n!, for a whole number n.
+fn log_factorial(n: f64) -> f64 {
+    static SMALL: LazyLock<[f64; 256]> =
+        LazyLock::new(|| std::array::from_fn(|n| gammaln(n as f64 + 1.0)));
+    SMALL.get(n as usize).copied().unwrap_or_else(|| gammaln(n + 1.0))
 }
 
 impl Piece {

@@ -2,7 +2,8 @@
 
 use super::piece::check_len;
 use super::{Call, Piece};
-use crate::math::sums::dot;
+use crate::math::column::vectorised;
+use crate::math::sums::{combine, dot};
 use crate::run::{Error, Purpose, Result, fill_normal, stream, zeros};
 
 /// Near ε^⅓, which balances rounding against truncation in a central difference.
@@ -189,14 +190,21 @@ pub(super) fn is_zero(values: &[f64]) -> bool {
 
 /// Av, for A stored row after row. `vector` is not empty.
 pub(super) fn product(matrix: &[f64], vector: &[f64]) -> Vec<f64> {
-    matrix.chunks_exact(vector.len()).map(|row| dot(row, vector)).collect()
+    let mut sums = vec![0.0; matrix.len() / vector.len()];
+    vectorised(
+        #[inline(always)]
+        || {
+            for (sum, row) in sums.iter_mut().zip(matrix.chunks_exact(vector.len())) {
+                *sum = dot(row, vector);
+            }
+        },
+    );
+    sums
 }
 
 /// Aᵀs, for A stored row after row. `vector` is not empty.
 pub(super) fn transposed_product(matrix: &[f64], vector: &[f64]) -> Vec<f64> {
     let mut sums = vec![0.0; matrix.len() / vector.len()];
-    for (row, weight) in matrix.chunks_exact(sums.len().max(1)).zip(vector) {
-        sums.iter_mut().zip(row).for_each(|(sum, entry)| *sum += weight * entry);
-    }
+    combine(vector, matrix, sums.len().max(1), &mut sums);
     sums
 }

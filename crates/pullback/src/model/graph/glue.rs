@@ -28,21 +28,36 @@ pub enum Elementwise {
 }
 
 impl Elementwise {
-    /// The value and its first two derivatives.
-    fn at(self, x: f64) -> [f64; 3] {
+    fn value(self, x: f64) -> f64 {
         match self {
-            Self::Exp => [x.exp(); 3],
-            Self::Log => [x.ln(), 1.0 / x, -1.0 / (x * x)],
-            Self::Sqrt => [x.sqrt(), 0.5 / x.sqrt(), -0.25 / (x * x.sqrt())],
-            Self::Square => [x * x, 2.0 * x, 2.0],
-            Self::Tanh => {
-                let (value, slope) = (x.tanh(), x.cosh().powi(-2));
-                [value, slope, -2.0 * value * slope]
-            }
-            Self::Logistic => {
-                let (up, down) = (1.0 / (1.0 + (-x).exp()), 1.0 / (1.0 + x.exp()));
-                [up, up * down, up * down * (down - up)]
-            }
+            Self::Exp => x.exp(),
+            Self::Log => x.ln(),
+            Self::Sqrt => x.sqrt(),
+            Self::Square => x * x,
+            Self::Tanh => x.tanh(),
+            Self::Logistic => 1.0 / (1.0 + (-x).exp()),
+        }
+    }
+
+    fn slope(self, x: f64) -> f64 {
+        match self {
+            Self::Exp => x.exp(),
+            Self::Log => 1.0 / x,
+            Self::Sqrt => 0.5 / x.sqrt(),
+            Self::Square => 2.0 * x,
+            Self::Tanh => x.cosh().powi(-2),
+            Self::Logistic => self.value(x) * self.value(-x),
+        }
+    }
+
+    fn second_derivative(self, x: f64) -> f64 {
+        match self {
+            Self::Exp => x.exp(),
+            Self::Log => -1.0 / (x * x),
+            Self::Sqrt => -0.25 / (x * x.sqrt()),
+            Self::Square => 2.0,
+            Self::Tanh => -2.0 * x.tanh() * self.slope(x),
+            Self::Logistic => self.slope(x) * (self.value(-x) - self.value(x)),
         }
     }
 }
@@ -71,13 +86,15 @@ impl Piece {
     /// `function` of each of `size` numbers.
     pub fn elementwise(function: Elementwise, size: usize) -> Result<Self> {
         check_sizes("size", &[size])?;
-        let scaled = move |x: &[f64], v: &[f64]| Ok(zipped(x, v, |x, v| function.at(x)[1] * v));
-        let values = move |x: &[f64]| Ok(x.iter().map(|&x| function.at(x)[0]).collect());
+        let scaled = move |x: &[f64], v: &[f64]| Ok(zipped(x, v, |x, v| function.slope(x) * v));
+        let values = move |x: &[f64]| Ok(x.iter().map(|&x| function.value(x)).collect());
         Ok(Self::new(&[size], &[size], values)?
             .with_gradient(scaled)
             .with_apply_jacobian(scaled)
             .with_apply_hessian(move |x, v, s| {
-                Ok(zipped(x, &zipped(v, s, |v, s| v * s), |x, both| function.at(x)[2] * both))
+                Ok(zipped(x, &zipped(v, s, |v, s| v * s), |x, both| {
+                    function.second_derivative(x) * both
+                }))
             }))
     }
 

@@ -55,9 +55,14 @@ impl Node {
 
 impl Wiring {
     pub fn forward(&self, x: &[f64]) -> Result<Vec<f64>> {
-        let mut tape = x.to_vec();
+        let mut tape = Vec::with_capacity(self.nodes.last().map_or(0, |node| node.span.end));
+        tape.extend_from_slice(x);
         for node in &self.nodes {
-            tape.extend(node.blame(node.piece.evaluate(&gather(&tape, &node.sources)))?);
+            let outputs = match &node.sources[..] {
+                [only] => node.piece.evaluate(&tape[only.span.clone()]),
+                sources => node.piece.evaluate(&gather(&tape, sources)),
+            };
+            tape.extend(node.blame(outputs)?);
         }
         Ok(tape)
     }
@@ -152,7 +157,9 @@ fn escaped(name: &str) -> String {
 }
 
 pub(super) fn gather(tape: &[f64], wires: &[Wire]) -> Vec<f64> {
-    wires.iter().map(|wire| &tape[wire.span.clone()]).collect::<Vec<_>>().concat()
+    let mut values = Vec::with_capacity(wires.iter().map(|wire| wire.span.len()).sum());
+    wires.iter().for_each(|wire| values.extend_from_slice(&tape[wire.span.clone()]));
+    values
 }
 
 fn scatter(values: &[f64], wires: &[Wire], tape: &mut [f64]) {
