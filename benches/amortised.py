@@ -8,25 +8,11 @@ import json
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from common import QUIET, Array, print_header, print_row
 
 import pullback as pb
-
-Array = NDArray[np.float64]
-QUIET: dict[str, Any] = {"threads": 1, "verbose": False}
-
-
-def print_row(*cells: object) -> None:
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
-def print_header(*cells: str) -> None:
-    print()
-    print_row(*cells)
-    print_row(*["---:"] * len(cells))
 
 
 class Blur:

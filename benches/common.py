@@ -1,4 +1,4 @@
-"""What the benchmarks share: clocks, Markdown tables, and compiling C."""
+"""What the benchmarks share: clocks, inputs, compiling C, and Markdown tables."""
 
 import ctypes
 import os
@@ -33,9 +33,9 @@ class OwnClock:
     def without(self, model: Callable[..., Any]) -> Callable[..., Any]:
         """The same model, whose time is left out."""
 
-        def uncounted(*arguments: Any) -> Any:
+        def uncounted(*arguments: Any, **options: Any) -> Any:
             start = time.thread_time()
-            values = model(*arguments)
+            values = model(*arguments, **options)
             self.in_models += time.thread_time() - start
             return values
 
@@ -57,6 +57,19 @@ def best_time(work: Callable[[], object], budget: float) -> float:
     while best == np.inf or time.perf_counter() < deadline:
         best = min(best, timed(work)[1])
     return best
+
+
+def normals(*shape: int) -> Array:
+    return np.random.default_rng(shape).standard_normal(shape)
+
+
+def autoregressive(shape: tuple[int, ...], coefficient: float, seed: int = 1) -> Array:
+    """Stationary chains along axis 1."""
+    from scipy.signal import lfilter
+
+    noise = np.random.default_rng(seed).standard_normal(shape)
+    noise[:, 0] /= np.sqrt(1 - coefficient**2)
+    return np.ascontiguousarray(lfilter([1], [1, -coefficient], noise, axis=1))
 
 
 def peak_bytes() -> int:

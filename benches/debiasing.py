@@ -1,6 +1,6 @@
 """Quasi Monte Carlo through a map, and the time of the smaller methods beside deep-tensor-py's.
 
-Run it with `scripts/bench debiasing`. Times are taken as in peer_deep_tensor.py.
+Times are taken as in peer_deep_tensor.py.
 """
 
 import argparse
@@ -11,7 +11,8 @@ from pathlib import Path
 import deep_tensor
 import numpy as np
 import torch
-from peer_deep_tensor import Ours, Peer, best_time, duration, reference_points
+from common import best_time, duration, print_table, times
+from peer_deep_tensor import Ours, Peer, reference_points
 from posteriors import POSTERIORS
 
 import pullback as pb
@@ -65,20 +66,14 @@ def time_rows(count: int, seconds: float) -> list[list[object]]:
     }
     rows: list[list[object]] = []
     for name, pair in methods.items():
-        mine, theirs = (best_time(work, ours.potential, seconds) for work in pair)
-        rows.append([name, duration(mine), duration(theirs), f"{theirs / mine:.0f}x"])
+        mine, theirs = (best_time(work, seconds) for work in pair)
+        rows.append([name, duration(mine), duration(theirs), times(theirs / mine, 50)])
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "map")
         for name, work in ("`save`", ours.dirt.save), ("`load`", pb.DIRT.load):
-            spent = best_time(lambda work=work: work(path), ours.potential, seconds)
-            rows.append([name, duration(spent), "-", "-"])
+            spent = best_time(lambda work=work: work(path), seconds)
+            rows.append([name, duration(spent), "", ""])
     return rows
-
-
-def print_table(header: list[str], rows: list[list[object]]) -> None:
-    for row in [header, ["---"] * len(header), *rows]:
-        print("| " + " | ".join(map(str, row)) + " |")
-    print()
 
 
 def main() -> None:

@@ -15,7 +15,8 @@ from importlib.metadata import version
 from typing import Any
 
 import numpy as np
-from posteriors import POSTERIORS, TRUTHS, Array
+from common import Array, print_header, print_row
+from posteriors import POSTERIORS, TRUTHS
 from scipy.special import logsumexp, ndtri
 
 import pullback as pb
@@ -214,7 +215,7 @@ METHODS = {
 }
 HEADER = [
     *("Problem", "Method", "Evaluations", "Worst seed", "Build", "Acceptance", "Own time"),
-    *(f"In batches of {LARGE_BATCH}", "Error of mean, sd, log Z", "Verdict"),
+    *(f"In batches of {LARGE_BATCH}", "Verdict"),
 ]
 
 
@@ -236,7 +237,9 @@ def cells(name: str, runs: list[Run]) -> list[str]:
     answers = [run.answer for run in runs if run.answer]
     errors = [answer.errors(name) for answer in answers]
     worst = {key: np.max([each[key] for each in errors]) for key in TOLERANCES if errors}
-    faults = [f"wrong {key}" for key, error in worst.items() if not error < TOLERANCES[key]]
+    faults = [
+        f"{key} off by {error:.2f}" for key, error in worst.items() if not error < TOLERANCES[key]
+    ]
     if len(answers) < len(runs):
         faults.append(f"{len(runs) - len(answers)} of {len(runs)} out of time")
     if (ess := min((answer.ess for answer in answers), default=ESS)) < ESS:
@@ -248,31 +251,24 @@ def cells(name: str, runs: list[Run]) -> list[str]:
         median([answer.acceptance for answer in answers] or [np.nan], ".2f"),
         median(seconds, ".1f") + " s",
         median(batched / evaluations, ".1%"),
-        ", ".join(f"{error:.3f}" for error in worst.values()),
         "; ".join(faults) or "right",
     ]
 
 
-def print_row(row: list[str]) -> None:
-    print("| " + " | ".join(row) + " |", flush=True)
-
-
 def compare(names: list[str], methods: list[str], seeds: range, seconds: float) -> None:
     packages = sorted({METHODS[method][1] for method in methods})
-    print(", ".join(f"{package} {version(package)}" for package in packages), end="\n\n")
-    print_row(HEADER)
-    print_row(["---"] * len(HEADER))
+    print(", ".join(f"{package} {version(package)}" for package in packages))
+    print_header(*HEADER)
     for name in names:
         for method in methods:
             chosen = seeds if METHODS[method][1] == "pullback" else seeds[:1]
             runs = [measure(name, method, seed, seconds) for seed in chosen]
-            print_row([name, method, *cells(name, runs)])
+            print_row(name, method, *cells(name, runs))
 
 
 def check_evidence_error(names: list[str], seeds: range) -> None:
     """If the error is honest, 95% of runs are within two, and the gaps have a deviation of one."""
-    print_row(["Problem", "Seeds", "Median error", "Within two errors", "Mean gap", "Sd of gaps"])
-    print_row(["---"] * 6)
+    print_header("Problem", "Seeds", "Median error", "Within two errors", "Sd of gaps", "Mean gap")
     for name in names:
         posterior = POSTERIORS[name]
         settings = {"ess": ESS, "vectorized": True, "verbose": False}
@@ -283,7 +279,7 @@ def check_evidence_error(names: list[str], seeds: range) -> None:
         found, errors = np.transpose([(r.log_evidence, r.log_evidence_error) for r in results])
         gaps = (found - TRUTHS[name]["log_evidence"]) / errors
         figures = f"{np.median(errors):.4f}", f"{np.mean(np.abs(gaps) < 2):.0%}"
-        print_row([name, str(len(seeds)), *figures, f"{gaps.mean():+.2f}", f"{gaps.std():.2f}"])
+        print_row(name, len(seeds), *figures, f"{gaps.std():.2f}", f"{gaps.mean():+.2f}")
 
 
 def main() -> None:

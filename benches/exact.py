@@ -5,10 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from common import Array
 from scipy.special import logsumexp
-
-Array = NDArray[np.float64]
 
 LEVELS = np.linspace(0.02, 0.98, 25)
 # The most mass that may lie in a grid's outer cells, where they are not at the prior's bound.

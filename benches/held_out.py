@@ -1,6 +1,6 @@
 """Runs pb.sample on problems that it was not tuned on, and compares with their exact answers.
 
-Run it with `scripts/bench held_out`. The gaps are the largest over seeds and coordinates, in Monte
+Run it with `scripts/bench held_out`. The gap is the largest over seeds and coordinates, in Monte
 Carlo errors: of the draws asked for in moments and quantiles, and the reported one in the evidence.
 It fails if a run says that it converged and is wrong.
 """
@@ -13,7 +13,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from exact import Array, Grid, Truth, linear_gaussian, linear_given
+from common import Array, print_header, print_row, timed
+from exact import Grid, Truth, linear_gaussian, linear_given
 from scipy import stats
 from scipy.special import gammaln, log_expit
 
@@ -301,18 +302,18 @@ PROBLEMS = {
 }
 
 
-def judge(problem: Problem, seed: int, limit: int) -> tuple[int, bool, bool, list[float]]:
-    """Evaluations, whether it converged, whether it is right, and the three gaps."""
+def judge(problem: Problem, seed: int, limit: int) -> tuple[int, float, bool, bool, float]:
+    """Evaluations, seconds, whether it converged, whether it is right, and the largest gap."""
     prior = pb.Prior(problem.laws)
     settings = {"ess": ESS, "max_evaluations": limit, "vectorized": True, "verbose": False}
-    result = pb.sample(problem.log_likelihood, prior, seed=seed, **settings)
+    result, seconds = timed(lambda: pb.sample(problem.log_likelihood, prior, seed=seed, **settings))
     if result.log_evidence is None:
-        return result.evaluations, result.converged, False, [*problem.gaps(result.xs, ESS), np.inf]
+        return result.evaluations, seconds, result.converged, False, np.inf
     miss = abs(result.log_evidence - problem.truth.log_evidence)
     error = np.hypot(result.log_evidence_error, QUADRATURE_ERROR)
     gaps = [*problem.gaps(result.xs, ESS), miss / error]
     right = np.max(gaps) < Z_LIMIT and miss < LARGEST_EVIDENCE_GAP
-    return result.evaluations, result.converged, right, gaps
+    return result.evaluations, seconds, result.converged, right, np.max(gaps)
 
 
 def main() -> None:
@@ -326,22 +327,22 @@ def main() -> None:
         sys.exit("--seeds must be at least 1")
     warnings.simplefilter("ignore", pb.PullbackWarning)
     seeds, misled = range(options.first_seed, options.first_seed + options.seeds), []
-    print("| Problem | d | Evaluations | Converged | Right | Gaps: moments, quantiles, log Z |")
-    print("| --- | ---: | ---: | ---: | ---: | ---: |")
+    print_header(
+        "Problem", "d", "Evaluations: median (worst)", "Seconds", "Converged", "Right", "Gap"
+    )
     for name in options.problems:
         problem = PROBLEMS[name]()
         try:
             runs = [judge(problem, seed, options.max_evaluations) for seed in seeds]
         except RuntimeError as error:
-            print(f"| {name} | {len(problem.laws)} | failed: {error} | | | |", flush=True)
+            print_row(name, len(problem.laws), f"failed: {error}", *[""] * 4)
             continue
-        evaluations, converged, right, gaps = map(np.array, zip(*runs, strict=True))
-        cells = [
-            "; ".join(f"{count:,}" for count in evaluations),
-            *(f"{flags.sum()} of {len(seeds)}" for flags in (converged, right)),
-            ", ".join(f"{gap:.1f}" for gap in gaps.max(axis=0)),
-        ]
-        print(f"| {name} | {len(problem.laws)} | {' | '.join(cells)} |", flush=True)
+        evaluations, seconds, converged, right, gaps = map(np.array, zip(*runs, strict=True))
+        counts = f"{np.median(evaluations):,.0f} ({evaluations.max():,})"
+        shares = (f"{flags.sum()} of {len(seeds)}" for flags in (converged, right))
+        print_row(
+            name, len(problem.laws), counts, f"{seconds.max():.1f}", *shares, f"{gaps.max():.1f}"
+        )
         misled += [f"{name} (seed {seeds[at]})" for at in np.flatnonzero(converged & ~right)]
     if misled:
         sys.exit(f"converged, but wrong: {', '.join(misled)}")

@@ -4,17 +4,15 @@ The field lives on a grid. The data are 9 noisy local averages, and 4 other aver
 """
 
 import argparse
-import resource
 import time
 
 import numpy as np
-from numpy.typing import NDArray
+from common import Array, peak_bytes
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
 import pullback as pb
 
-Array = NDArray[np.float64]
 NOISE = 0.01
 
 
@@ -61,7 +59,7 @@ def main() -> None:
     print(
         f"{factorised - began:.1f} s to factorise, {time.process_time() - factorised:.0f} s to run"
     )
-    print(f"Peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MiB")
+    print(f"Peak memory: {peak_bytes() / 2**20:.0f} MiB")
 
     both, count = np.vstack([seen, wanted]), len(seen)
     covariance = both @ splu(sparse.csc_array(precision), "MMD_AT_PLUS_A").solve(both.T)

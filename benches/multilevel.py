@@ -9,23 +9,17 @@ import io
 import subprocess
 import sys
 import tempfile
-import time
 import warnings
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+from common import QUIET, ROOT, duration, print_header, print_row, timed, times
 
 import pullback as pb
 
-sys.path.insert(0, str(Path(__file__).parent.parent / "examples"))
-QUIET = {"threads": 1, "verbose": False}
+sys.path.insert(0, str(ROOT / "examples"))
 PCN = pb.MHKernel(pb.CrankNicolsonProposal())
-
-
-def timed(work):
-    began = time.process_time()
-    return work(), time.process_time() - began
 
 
 def solve_seconds(darcy):
@@ -46,10 +40,9 @@ def report(name, runs, single=None):
     """Prints, for runs of (mean, error, seconds), the seconds that an error of 0.01 would take."""
     means, errors, seconds = np.transpose(runs)
     costs = seconds * (errors / 0.01) ** 2
-    gain = f"{single / costs.mean():.0f}×" if single else ""
-    found = f"{means.mean():.4f} ± {np.sqrt(np.sum(errors**2)) / len(runs):.4f}"
-    spread = f"{costs.min():.3g} to {costs.max():.3g}"
-    print(f"| {name} | {found} | {seconds.mean():.1f} | {costs.mean():.3g} | {spread} | {gain} |")
+    gain = times(single / costs.mean()) if single else ""
+    found = f"{means.mean():.3f} ± {np.sqrt(np.sum(errors**2)) / len(runs):.3f}"
+    print_row(name, found, f"{seconds.mean():.1f}", f"{costs.mean():.3g}", gain)
     return costs.mean()
 
 
@@ -86,17 +79,14 @@ def gaussian_levels(darcy):
     return forwards, [pb.GaussianLikelihood(one, darcy.DATA, darcy.NOISE) for one in forwards]
 
 
-HEADER = (
-    "\n| Method | Mean | Seconds a run | For an error of 0.01 | Range | Gain |\n" + "|---" * 6 + "|"
-)
-
-
 def on_darcy(arguments):
     import darcy_levels as darcy
 
     costs, seeds = solve_seconds(darcy), range(1, arguments.seeds + 1)
-    print(f"Microseconds an evaluation: {np.round(1e6 * costs, 1)}\n{HEADER}")
-    steps, burn_in = arguments.steps, 1000
+    print(f"Microseconds an evaluation: {np.round(1e6 * costs, 1)}")
+    print_header("Method", "Mean outflow", "Seconds a run", "Seconds for an error of 0.01", "Gain")
+    steps = arguments.steps or 7000
+    burn_in = steps // 7
     mean, error, seconds = chain_run(darcy, PCN, steps, 1, burn_in=burn_in)
     # A run to the same error would be far longer, so it is not charged for its burn-in.
     single = report("pCN on the finest mesh", [(mean, error, seconds * steps / (steps + burn_in))])
@@ -106,22 +96,22 @@ def on_darcy(arguments):
     ]
     for name, kernel, tolerance in methods:
         runs = [multilevel_run(darcy, kernel, costs, tolerance, seed) for seed in seeds]
-        report(f"Multilevel, with {name}", runs, single)
+        report(f"`MultilevelMCMC` with {name}", runs, single)
 
 
 def of_sample(arguments):
     import darcy_levels as darcy
 
-    print("\n| Meshes | Evaluations on each, at each seed |\n|---|---|")
+    print_header("Meshes", "Evaluations on each, at each seed")
     for first in (len(darcy.MESHES) - 1, 0):
         counts = []
         for seed in range(1, arguments.seeds + 1):
             result = pb.sample(darcy.log_likelihoods[first:], darcy.prior, seed=seed, **QUIET)
             counts.append([*result.coarse_evaluations, result.evaluations])
-        print(f"| {darcy.MESHES[first:]} | {counts} |")
+        print_row(darcy.MESHES[first:], counts)
 
 
-def of_errors(_):
+def of_errors(arguments):
     import numba
 
     def normal(mean, variance=1.0, end=np.inf):
@@ -138,15 +128,15 @@ def of_errors(_):
         "N(0, 0.25), N(1, 1)": ([normal(0, 0.25), normal(1)], 1),
         "N(0, 1), and the same cut off at 2.5": ([standard, normal(0, end=2.5)], -0.0176378),
     }
-    print("\n| Levels | Covered of 200 | Mean error, in standard errors |\n|---|---|---|")
+    print_header("Levels", f"Covered of {arguments.runs}", "Mean error, in standard errors")
     for name, (levels, exact) in cases.items():
         scores, costs = [], 10.0 ** np.arange(len(levels))
-        for seed in range(200):
+        for seed in range(arguments.runs):
             sampler = pb.MultilevelMCMC(levels, walk, costs=costs, seed=seed, **QUIET)
             result = sampler.run(tolerance=0.03)
             scores.append((result.mean()[0] - exact) / result.standard_error()[0])
-        bias = f"{np.mean(scores):.2f} ± {np.std(scores) / 200**0.5:.2f}"
-        print(f"| {name} | {np.sum(np.abs(scores) < 2)} | {bias} |")
+        bias = f"{np.mean(scores):.2f} ± {np.std(scores) / len(scores) ** 0.5:.2f}"
+        print_row(name, np.sum(np.abs(scores) < 2), bias)
 
 
 def beside_tinyda(arguments):
@@ -155,7 +145,7 @@ def beside_tinyda(arguments):
     import tinyDA
 
     forwards, likelihoods = gaussian_levels(darcy)
-    dim, burn_in, steps, lengths = darcy.prior.dim, 200, 1500, [100]
+    dim, burn_in, steps, lengths = darcy.prior.dim, 200, arguments.steps or 1500, [100]
     used = [0, -1]
     noise = darcy.NOISE**2 * np.eye(len(darcy.DATA))
     prior = scipy.stats.multivariate_normal(np.zeros(dim), np.eye(dim))
@@ -185,20 +175,20 @@ def beside_tinyda(arguments):
         chain = pb.SingleChainMCMC(problem, kernel, steps, burn_in=burn_in, seed=seed, **QUIET)
         return chain.run().xs
 
-    print("\n| Library | Seconds | Mean ESS | ms an effective draw |\n|---|---|---|---|")
+    print_header("Library", "Seconds", "Mean ESS", "An effective draw")
     for seed in range(1, arguments.seeds + 1):
         for name, run in [("tinyDA", theirs), ("pullback", ours)]:
             xs, seconds = timed(partial(run, seed))
             ess = pb.ess(xs[None], "mean").mean()
-            print(f"| {name} | {seconds:.1f} | {ess:.0f} | {1e3 * seconds / ess:.1f} |", flush=True)
+            print_row(name, f"{seconds:.1f}", f"{ess:.0f}", duration(seconds / ess))
 
 
 def beside_muq(arguments):
     import peer_muq
 
-    print("\n| d | MUQ, ns a step | With its errors | pullback | Ratios |\n|---|---|---|---|---|")
+    print_header("d", "MUQ", "With its errors", "pullback, with its errors", "Ratios")
     with tempfile.TemporaryDirectory() as temporary:
-        directory, steps = Path(temporary), 40_000
+        directory, steps = Path(temporary), arguments.steps or 40_000
         peer_muq.build(arguments.muq.resolve(), directory, "levels")
         target = peer_muq.compiled_target(directory, uses_gradient=False, is_field=False)
         for dim in (1, 2, 20):
@@ -214,24 +204,24 @@ def beside_muq(arguments):
                 printed = subprocess.check_output([directory / "levels", str(dim), str(steps)])
                 own = timed(partial(sampler.run, np.ones(dim), num_samples=steps))[1]
                 rounds.append([*map(float, printed.split()[-2:]), own])
-            ran, whole, own = 1e9 * np.min(rounds, axis=0) / (3 * steps)
-            ratios = f"{ran / own:.0f}×, {whole / own:.0f}×"
-            print(f"| {dim} | {ran:.0f} | {whole:.0f} | {own:.0f} | {ratios} |")
+            ran, whole, own = np.min(rounds, axis=0) / (3 * steps)
+            ratios = f"{times(ran / own, 10)}, {times(whole / own, 10)}"
+            print_row(dim, *map(duration, (ran, whole, own)), ratios)
 
 
 if __name__ == "__main__":
     parts = {"darcy": on_darcy, "sample": of_sample, "errors": of_errors}
     parts |= {"tinyda": beside_tinyda, "muq": beside_muq}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=parts)
+    parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--muq", type=Path, help="the prefix of a conda environment with MUQ 0.4.2")
     parser.add_argument("--seeds", type=int, default=2)
-    parser.add_argument("--steps", type=int, default=7000, help="of each single-level chain")
+    parser.add_argument("--steps", type=int, help="of each chain of a fixed length")
+    parser.add_argument("--runs", type=int, default=200, help="for the coverage of the errors")
     parser.add_argument("--tolerance", type=float, default=0.012)
     arguments = parser.parse_args()
-    if arguments.only == "muq" and not arguments.muq:
-        parser.error("--only muq needs --muq")
+    if "muq" in arguments.parts and not arguments.muq:
+        parser.error("muq needs --muq")
     warnings.simplefilter("once")
-    for name, part in parts.items():
-        if arguments.only in (None, name) and (name != "muq" or arguments.muq):
-            part(arguments)
+    for name in arguments.parts:
+        parts[name](arguments)

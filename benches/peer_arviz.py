@@ -1,37 +1,28 @@
 """Checks pullback's diagnostics against ArviZ, and times the two side by side.
 
-Run it with a release build of pullback and ArviZ 0.23 installed. It fails if any diagnostic of
-healthy chains differs by more than 1e-8, relative to its size.
+It fails if any diagnostic of healthy chains differs by more than 1e-8, relative to its size.
 """
 
 import argparse
-import os
 import sys
-import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
-# One thread each.
-for variable in ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS"]:
-    os.environ[variable] = "1"
-warnings.filterwarnings("ignore", category=FutureWarning)
+import arviz as az
+import numpy as np
+from common import Array, autoregressive, duration, print_header, print_row, timed, times
 
-import arviz as az  # noqa: E402
-import numpy as np  # noqa: E402
-from numpy.typing import NDArray  # noqa: E402
-from scipy.signal import lfilter  # noqa: E402
+import pullback as pb
 
-import pullback as pb  # noqa: E402
-
-Array = NDArray[np.float64]
 TOLERANCE = 1e-8
 RHAT_NAMES = {"rank": "rank", "bulk": "z_scale", "folded": "folded", "split": "split"}
-
-
-def autoregressive(shape: tuple[int, ...], coefficient: float, seed: int = 1) -> Array:
-    noise = np.random.default_rng(seed).standard_normal(shape)
-    noise[:, 0] /= np.sqrt(1 - coefficient**2)
-    return np.ascontiguousarray(lfilter([1], [1, -coefficient], noise, axis=1))
+# The shape of the draws, and their lag-1 correlation.
+TIMED = [
+    ((4, 100_000, 20), 0.5),
+    ((4, 100_000, 20), 0.99),
+    ((4, 1000, 200), 0.9),
+    ((2, 1_000_003, 2), 0.9),
+]
 
 
 def healthy_chains() -> Iterator[Array]:
@@ -67,48 +58,36 @@ def agreement() -> bool:
         warnings.filterwarnings("ignore", "the draws are antithetic")
         for name, ours, theirs in pairs():
             differences.setdefault(name, []).append(abs(ours / float(theirs) - 1))
-    print("| Diagnostic | Cases | Largest relative difference |\n|---|---|---|")
+    print_header("Diagnostic", "Cases", "Largest relative difference")
     for name, found in differences.items():
-        print(f"| {name} | {len(found)} | {np.max(found):.0e} |")
+        print_row(name, len(found), f"{np.max(found):.0e}")
     return all(np.max(found) <= TOLERANCE for found in differences.values())
-
-
-def processor_time(work: Callable[[], object]) -> float:
-    start = time.process_time()
-    work()
-    return time.process_time() - start
 
 
 def time_summary(shape: tuple[int, int, int], coefficient: float, repeats: int) -> None:
     draws = autoregressive(shape, coefficient)
     dataset = az.convert_to_dataset(draws)
     works = [lambda: pb.SampleEstimator(draws).summary(threads=1), lambda: az.summary(dataset)]
-    ours, theirs = np.min([list(map(processor_time, works)) for _ in range(repeats)], axis=0)
-    print(
-        f"| {' × '.join(map(str, shape))} | {coefficient} | {theirs:.3g} s | {ours:.3g} s "
-        f"| {theirs / ours:.1f}× |",
-        flush=True,
-    )
+    ours, theirs = np.min([[timed(work)[1] for work in works] for _ in range(repeats)], axis=0)
+    size = " × ".join(f"{side:,}" for side in shape)
+    print_row(size, coefficient, duration(theirs), duration(ours), times(theirs / ours))
 
 
-def speed(repeats: int) -> None:
+def speed(repeats: int, share: float) -> None:
     az.summary(az.convert_to_dataset(autoregressive((2, 100, 2), 0)))
-    print("| Draws | Lag-1 correlation | ArviZ | pullback | Ratio |")
-    print("|---|---|---|---|---|")
-    time_summary((4, 100_000, 20), 0.5, repeats)
-    time_summary((4, 100_000, 20), 0.99, repeats)
-    time_summary((4, 1000, 200), 0.9, repeats)
-    time_summary((2, 1_000_003, 2), 0.9, repeats)
+    print_header("Chains × draws × d", "Lag-1 correlation", "ArviZ", "pullback", "Ratio")
+    for (chains, draws, dim), coefficient in TIMED:
+        time_summary((chains, round(share * draws), dim), coefficient, repeats)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=["agreement", "speed"])
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--share", type=float, default=1.0, help="of the draws that are timed")
     arguments = parser.parse_args()
-    print(f"ArviZ {az.__version__}, pullback {pb.__version__}\n")
+    print(f"ArviZ {az.__version__}, pullback {pb.__version__}")
     if arguments.only != "speed" and not agreement():
         sys.exit(f"A diagnostic differs from ArviZ's by more than {TOLERANCE}.")
     if arguments.only != "agreement":
-        print()
-        speed(arguments.repeats)
+        speed(arguments.repeats, arguments.share)

@@ -1,29 +1,18 @@
 """Times bases, Jacobians and the functional tensor train beside deep-tensor-py.
 
-Run it with scripts/bench bases. The method is that of peer_deep_tensor.py. The train alone
-approximates 1 / (1 + potential) on [-1, 1]^d in one sweep at a fixed rank, with 1000 points for its
-error.
+The method is that of peer_deep_tensor.py. The train alone approximates 1 / (1 + potential) on
+[-1, 1]^d in one sweep at a fixed rank, with 1000 points for its error.
 """
 
 import argparse
 import sys
-import time
 import warnings
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
-from peer_deep_tensor import (
-    BETAS,
-    Ours,
-    Peer,
-    Potential,
-    best_time,
-    duration,
-    print_table,
-    time_per_point,
-)
+from common import SEEDED, best_time, bold, duration, own_time, print_table
+from peer_deep_tensor import BETAS, Ours, Peer, chained_sines, time_per_point
 
 import pullback as pb
 
@@ -43,9 +32,7 @@ def our_train(side: Ours) -> pb.FTT:
         extended=side.extended,
         max_sweeps=1,
         vectorized=True,
-        seed=1,
-        threads=1,
-        verbose=False,
+        **SEEDED,
     )
 
 
@@ -56,34 +43,31 @@ def peer_train(side: Peer) -> Any:
 
 
 def train_times(side: Ours | Peer, budget: float) -> dict[str, float]:
-    def timed(work: Callable[[], object]) -> float:
-        return best_time(work, side.potential, budget)
-
     def approximate() -> Any:
         return our_train(side) if isinstance(side, Ours) else peer_train(side)
 
     trains = []
-    times = {"FTT": timed(lambda: trains.append(approximate()))}
+    times = {"FTT": best_time(lambda: trains.append(approximate()), budget)}
     train, options = trains[-1], {"threads": 1} if isinstance(side, Ours) else {}
 
     def evaluate(count: int) -> float:
         xs = side.array(np.random.default_rng(1).uniform(-1, 1, (count, side.dim)))
-        return timed(lambda: train.eval(xs, **options)) / count
+        return best_time(lambda: train.eval(xs, **options), budget) / count
 
     times["FTT.eval"] = min(map(evaluate, side.batches))
     # The peer rounds in place, so its repeats start from lower ranks.
-    times["FTT.round"] = timed(lambda: train.round(ROUNDING))
+    times["FTT.round"] = best_time(lambda: train.round(ROUNDING), budget)
     side.extended = True
-    times["FTT, extended"] = timed(approximate)
+    times["FTT, extended"] = best_time(approximate, budget)
     side.extended = False
     return times
 
 
 def map_times(side: Ours | Peer, budget: float) -> dict[str, float]:
     side.extended = True
-    times = {"DIRT, extended": best_time(side.build, side.potential, budget)}
+    times = {"DIRT, extended": best_time(side.build, budget)}
     side.extended = False
-    times["DIRT"] = best_time(side.build, side.potential, budget)
+    times["DIRT"] = best_time(side.build, budget)
     for method in MAP_METHODS:
         try:
             times[method] = min(time_per_point(side, method, n, budget) for n in side.batches)
@@ -95,23 +79,22 @@ def map_times(side: Ours | Peer, budget: float) -> dict[str, float]:
 def step_time(side: Ours, kernel: pb.MHKernel, chains: int, budget: float) -> float:
     """The time of one chain's step on the potential pulled back through the map."""
 
+    @own_time.without
     def gradient(xs: Any) -> Any:
-        start = time.thread_time()
         pulls = 4 * (xs[:, 1:] - 0.5 * np.sin(2 * xs[:, :-1]))
         slopes = -xs
         slopes[:, 1:] -= pulls
         slopes[:, :-1] += pulls * np.cos(2 * xs[:, :-1])
-        side.potential.seconds += time.thread_time() - start
         return slopes
 
     problem = pb.SamplingProblem(
         lambda xs: -side.potential(xs), side.dim, gradient, vectorized=True
     )
-    steps, quiet = 2048 // chains, {"seed": 1, "threads": 1, "verbose": False}
+    steps = 2048 // chains
     sampler = pb.MultiChainMCMC(
-        problem.pullback(side.dirt), kernel, steps, burn_in=0, chains=chains, **quiet
+        problem.pullback(side.dirt), kernel, steps, burn_in=0, chains=chains, **SEEDED
     )
-    return best_time(sampler.run, side.potential, budget) / (steps * chains)
+    return best_time(sampler.run, budget) / (steps * chains)
 
 
 def gradient_rows(budget: float) -> list[list[object]]:
@@ -126,11 +109,14 @@ def gradient_rows(budget: float) -> list[list[object]]:
     return rows
 
 
-def saving_rows() -> list[list[object]]:
+def saving_rows(dims: list[int]) -> list[list[object]]:
     """Evaluations and errors without and with the extended format, at adaptive ranks."""
     rows: list[list[object]] = []
-    potential, quiet = Potential(np.sin), {"basis": pb.Legendre(30), "seed": 1, "verbose": False}
-    for dim in (4, 16):
+    potential, quiet = (
+        chained_sines(np.sin),
+        {"basis": pb.Legendre(30), "seed": 1, "verbose": False},
+    )
+    for dim in dims:
         box, prior = [[-1, 1]] * dim, pb.Gaussian(np.zeros(dim))
         reciprocal = partial(potential, reciprocal=True)
         trains = [
@@ -151,12 +137,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", default=["2,4", "4,16"], help="each d,rank")
     parser.add_argument("--bases", nargs="+", choices=BASES, default=list(BASES))
-    parser.add_argument("--seconds", type=float, default=0.1, help="spent on repeats of a figure")
+    parser.add_argument("--seconds", type=float, default=0.05, help="spent on repeats of a figure")
+    parser.add_argument("--saving", type=int, nargs="*", default=[4, 16], help="d, for evaluations")
     options = parser.parse_args()
     warnings.simplefilter("ignore", pb.PullbackWarning)
-    header = ["chains", "random walk", "MALA", "ratio"]
-    print_table("A step through a map", header, gradient_rows(options.seconds))
-    print_table("Evaluations (error)", ["of", "plain", "extended"], saving_rows())
     Peer.batches = [1000]
     rows: list[list[object]] = []
     header = []
@@ -170,15 +154,16 @@ def main() -> None:
             for key in peer:
                 times = f"{duration(peer[key])} against {duration(ours[key])}"
                 print(f"d = {dim}, rank {rank}, {name}, {key}: {times}", file=sys.stderr)
-            ratios = [peer[key] / ours[key] if key in peer else np.nan for key in ours]
-            cells = [f"{ratio:.0f}" if ratio >= TARGET else f"**{ratio:.0f}**" for ratio in ratios]
+            ratios = [peer[key] / ours[key] if key in peer else None for key in ours]
+            cells = [bold(f"{ratio:.0f}", ratio < TARGET) if ratio else "fails" for ratio in ratios]
             # The first case only warms both libraries up.
             if header:
-                rows.append(
-                    [dim, rank, name, *(cell.replace("**nan**", "fails") for cell in cells)]
-                )
-            header = ["basis", *ours]
-    print_table(f"Times faster than deep-tensor-py; bold is under {TARGET}", header, rows)
+                rows.append([dim, rank, name, *cells])
+            header = ["d", "Rank", "Basis", *ours]
+    print_table(header, rows)
+    header = ["d", "Rank", "Chains", "Random walk", "MALA", "Ratio"]
+    print_table(header, gradient_rows(options.seconds))
+    print_table(["d", "Rank", "Of", "Plain", "Extended"], saving_rows(options.saving))
 
 
 if __name__ == "__main__":

@@ -1,13 +1,12 @@
 """Times a step of pullback's chains side by side with MUQ's, and measures their memory.
 
-Run it with a release build of pullback, and give it the prefix of a conda environment made by
-`micromamba create -p PREFIX -c conda-forge muq=0.4.2`. It needs Linux.
+It needs Linux, and the prefix of a conda environment with MUQ 0.4.2.
 """
 
 import argparse
-import ctypes
 import os
 import subprocess
+import sys
 import tempfile
 import time
 import traceback
@@ -15,9 +14,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
-
 import numpy as np
+from common import c_model, duration, print_header, print_row, times
 
 import pullback as pb
 
@@ -26,6 +24,7 @@ STEPS = {2: 200_000, 20: 100_000, 200: 20_000}
 ADAPT_STEPS = 100
 FIELD_STEPS = {64: 10_000, 256: 2500, 1024: 1000}
 SEEN = 8
+TITLES = {"compiled": "Compiled target", "Python": "Python target", "fields": "Field"}
 # Fields keep one draw in ten, so that the steps are timed and not the filling of fresh memory.
 FIELD = {"Field": 1, "ThinIncrement": 10}
 
@@ -93,7 +92,9 @@ def field_cases(dim: int) -> dict[str, Case]:
     dili = pb.DILIKernel(1.0, subspace=(np.linspace(2, 0.25, SEEN), np.eye(SEEN, dim)))
     return {
         "pCN": Case(pb.MHKernel(pb.CrankNicolsonProposal(0.5)), {**FIELD, "Beta": 0.5}),
-        "inf-MALA": Case(pb.MHKernel(pb.InfMALAProposal(0.5)), {**FIELD, **langevin}, True),
+        "Infinite-dimensional MALA": Case(
+            pb.MHKernel(pb.InfMALAProposal(0.5)), {**FIELD, **langevin}, True
+        ),
         "DILI": Case(dili, {**FIELD, **two_parts}, True),
     }
 
@@ -123,10 +124,7 @@ def build(prefix: Path, directory: Path, driver: str = "chain") -> None:
 
 def compiled_target(directory: Path, uses_gradient: bool, is_field: bool) -> Callable[..., float]:
     names = ["observed", "observed_with_gradient"] if is_field else ["log_density", "with_gradient"]
-    function = ctypes.CDLL(directory / "libtarget.so")[names[uses_gradient]]
-    function.argtypes = [ctypes.c_int] + [ctypes.POINTER(ctypes.c_double)] * (1 + uses_gradient)
-    function.restype = ctypes.c_double
-    return function
+    return c_model(directory / "libtarget.so", names[uses_gradient], uses_gradient)
 
 
 def problem_for(case: Case, dim: int, compiled_in: Path | None) -> pb.Problem:
@@ -175,49 +173,54 @@ def run_muq(program: list[Path], case: Case, dim: int, steps: int) -> tuple[floa
     return float(seconds), float(moved)
 
 
-def speed(prefix: Path, directory: Path, language: str, repeats: int) -> None:
+def speed(prefix: Path, directory: Path, language: str, repeats: int, share: float) -> None:
     is_compiled = language != "Python"
     cases_at, lengths = (field_cases, FIELD_STEPS) if language == "fields" else (cases, STEPS)
     program = (
         [directory / "chain"] if is_compiled else [prefix / "bin/python", SOURCES / "chain.py"]
     )
-    print(f"\n| Target: {language} | d | MUQ, ns | pullback, ns | Ratio | Moves: MUQ, pullback |")
-    print("|---|---|---|---|---|---|")
+
+    def cell(name: str, dim: int) -> str:
+        case, steps = cases_at(dim)[name], round(share * lengths[dim])
+        problem = problem_for(case, dim, directory if is_compiled else None)
+        pairs = [
+            (run_muq(program, case, dim, steps), run_ours(problem, case, steps))
+            for _ in range(repeats)
+        ]
+        (theirs, their_moves), (ours, our_moves, _) = map(min, zip(*pairs, strict=True))
+        moves = f"{their_moves:.2f} of MUQ's draws moved, and {our_moves:.2f} of ours"
+        print(f"{name}, {language}, d = {dim}: {moves}", file=sys.stderr)
+        return f"{duration(ours / steps)}, {times(theirs / ours)}"
+
+    print_header(TITLES[language], *(f"d = {dim}" for dim in lengths))
     for name in cases_at(SEEN):
-        for dim, steps in lengths.items():
-            case = cases_at(dim)[name]
-            problem = problem_for(case, dim, directory if is_compiled else None)
-            pairs = [
-                (run_muq(program, case, dim, steps), run_ours(problem, case, steps))
-                for _ in range(repeats)
-            ]
-            (theirs, their_moves), (ours, our_moves, _) = map(min, zip(*pairs, strict=True))
-            print(
-                f"| {name} | {dim} | {1e9 * theirs / steps:.0f} | {1e9 * ours / steps:.0f} "
-                f"| {theirs / ours:.1f}× | {their_moves:.2f}, {our_moves:.2f} |",
-                flush=True,
-            )
+        print_row(name, *(cell(name, dim) for dim in lengths))
 
 
-def memory(directory: Path) -> None:
-    print("\n| d | Peak bytes a draw | 8d + 16 |\n|---|---|---|")
-    for dim in STEPS:
-        steps, case = 50_000_000 // (dim + 1), cases(dim)["Random walk"]
+def memory(directory: Path, share: float) -> None:
+    def bytes_a_draw(dim: int) -> str:
+        steps, case = round(share * 50_000_000 / (dim + 1)), cases(dim)["Random walk"]
         problem = problem_for(case, dim, directory)
         growth = run_ours(problem, case, 2 * steps)[2] - run_ours(problem, case, steps)[2]
-        print(f"| {dim} | {growth / steps:.1f} | {8 * dim + 16} |", flush=True)
+        return f"{growth / steps:,.1f}"
+
+    print_header("Memory", *(f"d = {dim}" for dim in STEPS))
+    print_row("Peak bytes a draw", *map(bytes_a_draw, STEPS))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("prefix", type=Path)
-    parser.add_argument("--only", choices=["compiled", "Python", "fields", "memory"])
+    parser.add_argument("--only", choices=[*TITLES, "memory"])
     parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--share", type=float, default=1.0, help="of the usual steps")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         build(arguments.prefix.resolve(), Path(temporary))
         if arguments.only in (None, "memory"):
-            memory(Path(temporary))
-        for language in ["compiled", "Python", "fields"]:
+            memory(Path(temporary), arguments.share)
+        for language in TITLES:
             if arguments.only in (None, language):
-                speed(arguments.prefix, Path(temporary), language, arguments.repeats)
+                speed(
+                    arguments.prefix, Path(temporary), language, arguments.repeats, arguments.share
+                )

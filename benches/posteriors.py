@@ -13,13 +13,11 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
+from common import Array
 from numba import njit
-from numpy.typing import NDArray
 from scipy.special import logsumexp
 
 import pullback as pb
-
-Array = NDArray[np.float64]
 
 _STORED = json.loads(Path(__file__).with_suffix(".json").read_text())
 DATA = {name: np.array(values) for name, values in _STORED["observations"].items()}

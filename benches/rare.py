@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from exact import Array
+from common import Array, print_header, print_row
 from scipy import integrate, stats
 
 import pullback as pb
@@ -141,8 +141,8 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=10)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", pb.PullbackWarning)
-    print("| Event | Probability | Most evaluations | Error | Largest gap | Converged ", end="")
-    print("| Seconds | Subset simulation's error |\n" + "|---" * 8 + "|")
+    header = "Event", "Probability", "Most evaluations", "Error", "Subset simulation's error"
+    print_header(*header, "Converged", "Largest gap", "Seconds")
     wrong = 0
     for name, event in EVENTS.items():
         if arguments.names and not any(part in name for part in arguments.names):
@@ -158,16 +158,15 @@ def main() -> None:
         gaps = np.abs(errors) * event.probability / [run.standard_error for run in runs]
         converged = np.array([run.converged for run in runs])
         wrong += np.sum(converged & (gaps > LARGEST_GAP))
-        other = "-"
+        other = ""
         if event.log_likelihood is None:
             rng = np.random.default_rng(1)
             found = np.array([subset_simulation(event, run.evaluations, rng) for run in runs])
-            other = f"{root_mean_square(found / event.probability - 1):.1%}"
-        print(
-            f"| {name} | {event.probability:.1e} | {max(run.evaluations for run in runs):,} "
-            f"| {root_mean_square(errors):.1%} | {gaps.max():.1f} "
-            f"| {converged.sum()} of {len(runs)} | {seconds:.2f} | {other} |",
-            flush=True,
+            other = f"{root_mean_square(found / event.probability - 1):.0%}"
+        print_row(
+            *[name, f"{event.probability:.0e}", f"{max(run.evaluations for run in runs):,}"],
+            *[f"{root_mean_square(errors):.1%}", other, f"{converged.sum()} of {len(runs)}"],
+            *[f"{gaps.max():.1f}", f"{seconds:.2f}"],
         )
     sys.exit(f"{wrong} runs were converged but wrong" if wrong else 0)
 

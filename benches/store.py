@@ -11,9 +11,11 @@ import time
 import warnings
 from pathlib import Path
 
+from common import ROOT, SEEDED, c_model, compile_c, print_header, print_row
+
 import pullback as pb
 
-KILLING = Path(__file__).parent.parent / "tests" / "killing.py"
+KILLING = ROOT / "tests" / "killing.py"
 SOURCE = """
 long turns;
 double model(int dim, double *x) {
@@ -26,21 +28,18 @@ double model(int dim, double *x) {
 """
 DIM = 10
 PRIOR = pb.Prior({f"p{at}": pb.Normal(0.5, 2) for at in range(DIM)})
-QUIET = {"seed": 1, "threads": 1, "verbose": False}
 
 
 def ten_microsecond_model(directory):
     """A C function, whose loop is as long as makes one call take 10 µs."""
-    command = ["cc", "-O2", "-shared", "-fPIC", "-x", "c", "-", "-o", f"{directory}/model.so"]
-    subprocess.run(command, input=SOURCE, text=True, check=True)
-    library = ctypes.CDLL(f"{directory}/model.so")
-    library.model.restype = ctypes.c_double
-    library.model.argtypes = [ctypes.c_int, ctypes.POINTER(ctypes.c_double)]
-    turns = ctypes.c_long.in_dll(library, "turns")
+    source = Path(directory, "model.c")
+    source.write_text(SOURCE)
+    library = compile_c(source, source.with_suffix(".so"), "-shared", "-fPIC")
+    model, turns = c_model(library, "model"), ctypes.c_long.in_dll(ctypes.CDLL(library), "turns")
     turns.value, start = 10**8, time.process_time()
-    library.model(0, None)
+    model(0, None)
     turns.value = round(10e-6 * turns.value / (time.process_time() - start))
-    return library.model
+    return model
 
 
 def own_clock():
@@ -54,55 +53,53 @@ def overhead(evaluations, repeats):
     def chains(count, store):
         problem, kernel = pb.InferenceProblem(model, PRIOR), pb.MHKernel(pb.MHProposal())
         steps = evaluations // count
-        return pb.MultiChainMCMC(problem, kernel, steps, chains=count, store=store, **QUIET).run()
+        return pb.MultiChainMCMC(problem, kernel, steps, chains=count, store=store, **SEEDED).run()
 
     methods = {
         "1 chain": lambda store: chains(1, store),
         "4 chains": lambda store: chains(4, store),
-        "sample": lambda store: pb.sample(
-            model, PRIOR, ess=evaluations * 3 // 4, store=store, **QUIET
+        "`sample`": lambda store: pb.sample(
+            model, PRIOR, ess=evaluations * 3 // 4, store=store, **SEEDED
         ),
     }
-    print("| Run | Evaluations | µs each, no store | Added processor time | Added wall time |")
-    print("| --- | ---: | ---: | ---: | ---: |")
+    print_header(
+        "Run", "Evaluations", "µs each, no store", "Added processor time", "Added wall time"
+    )
     with tempfile.TemporaryDirectory() as directory:
         model = ten_microsecond_model(directory)
-        for name, method in methods.items():
+        for at, (name, method) in enumerate(methods.items()):
             times = []
             for turn in range(2 * repeats):
                 cpu, wall = time.process_time(), own_clock()
-                count = method(f"{directory}/{name}{turn}" if turn % 2 else None).evaluations
+                count = method(f"{directory}/{at}-{turn}" if turn % 2 else None).evaluations
                 times.append((time.process_time() - cpu, own_clock() - wall))
             pairs = list(zip(times[::2], times[1::2], strict=True))
-            cpu, wall = (statistics.median(b[at] / a[at] - 1 for a, b in pairs) for at in (0, 1))
+            cpu, wall = (statistics.median(b[k] / a[k] - 1 for a, b in pairs) for k in (0, 1))
             each = 1e6 * statistics.median(plain[0] for plain, _ in pairs) / count
-            print(f"| {name} | {count:,} | {each:.1f} | {cpu:.1%} | {wall:.1%} |", flush=True)
+            print_row(name, f"{count:,}", f"{each:.1f}", f"{cpu:.1%}", f"{wall:.1%}")
 
 
-def kills(count):
-    print("| Run | Model | Kills | Runs with the same draws | Evaluations | Repeated, a kill |")
-    print("| --- | ---: | ---: | ---: | ---: | ---: |")
-    slow, quick = ["sample", "dirt", "chains"], ["sample", "checkpoints"]
-    for seconds, methods in [(0.011, slow), (0.0002, quick)]:
+def kills(count, is_quick):
+    print_header("Run", "Model", "Evaluations", "Repeated for each kill", "Same draws")
+    slow, quick = (0.011, ["sample", "dirt", "chains"]), (0.0002, ["sample", "checkpoints"])
+    for seconds, methods in [quick] if is_quick else [slow, quick]:
         command = [sys.executable, KILLING, str(count), str(seconds), *methods]
         for line in subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.splitlines():
             row = argparse.Namespace(**json.loads(line))
-            print(
-                f"| {row.method} | {1000 * seconds:g} ms | {row.kills} | {row.same} of {row.runs} "
-                f"| {row.needed:,} | {row.repeated / row.kills:.1f} |",
-                flush=True,
-            )
+            same, repeated = f"{row.same} of {row.runs}", f"{row.repeated / row.kills:.1f}"
+            print_row(row.method, f"{1000 * seconds:g} ms", f"{row.needed:,}", repeated, same)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=["overhead", "kills"])
+    parser.add_argument("part", choices=["overhead", "kills"])
     parser.add_argument("--evaluations", type=int, default=400_000)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--kills", type=int, default=50)
+    parser.add_argument("--quick", action="store_true", help="kill only runs of the quick model")
     options = parser.parse_args()
     warnings.simplefilter("ignore", pb.PullbackWarning)
-    if options.only != "kills":
+    if options.part == "overhead":
         overhead(options.evaluations, options.repeats)
-    if options.only != "overhead":
-        kills(options.kills)
+    else:
+        kills(options.kills, options.quick)

@@ -11,25 +11,25 @@ import statistics
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import numpy as np
 import umbridge
+from common import ROOT, duration, print_header, print_row, times
 
 import pullback as pb
 
-sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+sys.path.insert(0, str(ROOT / "tests"))
 from bridges import package_model, serve_with_the_package
 
 TIMES, COUNTS, SD = np.array([1.0, 2.0, 4.0, 8.0]), np.array([7.3, 5.6, 2.9, 1.0]), 0.2
 PRIOR = pb.Prior({"amount": pb.LogNormal(2, 1), "rate": pb.Uniform(0, 5)})
 
 
-def serve_sleepers():
+def serve_sleepers(mean):
     sleeps = []
 
     def forward(x):
-        sleeps.append(seconds := random.uniform(0.025, 0.075))
+        sleeps.append(seconds := mean * random.uniform(0.5, 1.5))
         time.sleep(seconds)
         return x[0][0] * np.exp(-x[0][1] * TIMES)
 
@@ -52,8 +52,8 @@ def serve_echoes():
 
 
 @contextlib.contextmanager
-def started(role):
-    command = [sys.executable, __file__, "--serve", role]
+def started(role, *options):
+    command = [sys.executable, __file__, "--serve", role, *options]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             yield server.stdout.readline().strip()
@@ -61,9 +61,9 @@ def started(role):
             server.kill()
 
 
-def speed_up(concurrency, seeds):
-    print("model           seed  evaluations  sleeps/s  wall/s  speed-up")
-    with started("sleepers") as url:
+def speed_up(concurrency, seeds, sleep):
+    print_header("The server gives", "Evaluations", "Sleeps", "Wall time", "Speed-up")
+    with started("sleepers", "--sleep", str(sleep)) as url:
         slept = pb.UMBridgeModel(url, "slept")
         for name in ["log_likelihood", "forward"]:
             for seed in range(1, seeds + 1):
@@ -73,39 +73,40 @@ def speed_up(concurrency, seeds):
                 before, start = slept([0]), time.perf_counter()
                 result = pb.sample(model, PRIOR, seed=seed, verbose=False)
                 wall, serial = time.perf_counter() - start, slept([0]) - before
-                figures = (
-                    f"{result.evaluations:11}  {serial:8.1f}  {wall:6.2f}  {serial / wall:8.1f}"
-                )
-                print(f"{name:14}  {seed:4}  {figures}", flush=True)
+                figures = duration(serial), duration(wall), f"{serial / wall:.1f}x"
+                print_row(f"`{name}`", f"{result.evaluations:,}", *figures)
 
 
 def time_for_a_call(rounds=15, calls=40):
-    print("numbers  ours/us  umbridge/us  ratio")
+    print_header("Numbers each way", "umbridge", "pullback", "Ratio")
     with started("echoes") as url:
         for size in (3, 1000):
             x = np.random.default_rng(1).normal(size=size)
             ours, theirs = pb.UMBridgeModel(url, str(size)), umbridge.HTTPModel(url, str(size))
-            clients, times = [(ours, x), (theirs, [x.tolist()])], ([], [])
+            clients, seconds = [(ours, x), (theirs, [x.tolist()])], ([], [])
             assert ours(x).tolist() == theirs([x.tolist()])[0]
             for _ in range(rounds):
-                for (client, argument), kept in zip(clients, times, strict=True):
+                for (client, argument), kept in zip(clients, seconds, strict=True):
                     start = time.perf_counter()
                     for _ in range(calls):
                         client(argument)
-                    kept.append(1e6 * (time.perf_counter() - start) / calls)
-            ours, theirs = map(statistics.median, times)
-            print(f"{size:7}  {ours:7.0f}  {theirs:11.0f}  {theirs / ours:5.1f}")
+                    kept.append((time.perf_counter() - start) / calls)
+            ours, theirs = map(statistics.median, seconds)
+            print_row(f"{size:,}", duration(theirs), duration(ours), times(theirs / ours))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--concurrency", type=int, default=16)
-    parser.add_argument("--seeds", type=int, default=3, help="0 leaves the sampling out")
+    parser.add_argument("--seeds", type=int, default=2, help="0 leaves the sampling out")
+    parser.add_argument("--sleep", type=float, default=0.05, help="the mean, in seconds")
     parser.add_argument("--serve", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     os.environ["no_proxy"] = "127.0.0.1"
-    if arguments.serve:
-        {"sleepers": serve_sleepers, "echoes": serve_echoes}[arguments.serve]()
+    if arguments.serve == "sleepers":
+        serve_sleepers(arguments.sleep)
+    elif arguments.serve:
+        serve_echoes()
     else:
+        speed_up(arguments.concurrency, arguments.seeds, arguments.sleep)
         time_for_a_call()
-        speed_up(arguments.concurrency, arguments.seeds)

@@ -9,11 +9,11 @@ import argparse
 import contextlib
 import heapq
 import math
-import os
 import random
 import time
 
 import numpy as np
+from common import print_header, print_row
 
 import pullback as pb
 
@@ -29,8 +29,8 @@ def gaussian(x):
 PROBLEMS = {"banana": (banana, 2), "gaussian": (gaussian, 6)}
 
 
-def nap(x):
-    return random.Random(x.tobytes()).uniform(0.025, 0.075)
+def nap(x, mean):
+    return mean * random.Random(x.tobytes()).uniform(0.5, 1.5)
 
 
 def run(model, dim, seed, **options):
@@ -45,56 +45,56 @@ def span(naps, workers):
     return max(free)
 
 
-def measure(name, seed, workers, engines):
+def measure(name, options, engine):
+    """The evaluations, the bound, and the speed-up on `engine`."""
     (log_likelihood, dim), batches = PROBLEMS[name], []
+    seed, workers, sleep = options.seed, options.workers, options.sleep
 
     def recorded(xs):
-        batches.append([nap(x) for x in xs])
+        batches.append([nap(x, sleep) for x in xs])
         return [log_likelihood(x) for x in xs]
 
     def sleeper(x):
-        time.sleep(nap(x))
+        time.sleep(nap(x, sleep))
         return log_likelihood(x)
 
     expected = run(recorded, dim, seed, vectorized=True)
     serial = sum(map(sum, batches))
     bound = serial / sum(span(batch, workers) for batch in batches)
-    print(f"{name}: {expected.evaluations} evaluations, {serial:.0f} s in all, bound {bound:.1f}x")
-    print("  batches:", *map(len, batches))
-    for engine, where in engines.items():
+    with started(engine, workers) as where:
         start = time.perf_counter()
         result = run(sleeper, dim, seed, **where)
         seconds = time.perf_counter() - start
-        assert np.array_equal(result.draws, expected.draws)
-        print(f"  {engine}: {seconds:.1f} s, {serial / seconds:.1f}x", flush=True)
+    assert np.array_equal(result.draws, expected.draws)
+    return f"{expected.evaluations:,}", f"{bound:.1f}x", f"{serial / seconds:.1f}x"
 
 
 @contextlib.contextmanager
 def started(engine, workers):
     if engine != "dask":
-        yield {engine: {"workers": workers}} if engine else {}
+        yield {"workers": workers}
         return
     from distributed import Client
 
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with Client(n_workers=workers, threads_per_worker=1, **options) as client:
-        yield {engine: {"executor": client}}
+        yield {"executor": client}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--problems", nargs="+", choices=PROBLEMS, default=list(PROBLEMS))
     parser.add_argument(
-        "--engines", nargs="*", choices=["processes", "dask"], default=["processes", "dask"]
+        "--engines", nargs="+", choices=["processes", "dask"], default=["processes", "dask"]
     )
     parser.add_argument("--workers", type=int, default=16)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--sleep", type=float, default=0.05, help="the mean, in seconds")
     options = parser.parse_args()
-    print(f"{options.workers} workers on {os.cpu_count()} cores")
-    for engine in options.engines or [None]:
-        with started(engine, options.workers) as engines:
-            for name in options.problems:
-                measure(name, options.seed, options.workers, engines)
+    print_header("Problem", "d", "Evaluations", "Bound", *map(str.capitalize, options.engines))
+    for name in options.problems:
+        runs = [measure(name, options, engine) for engine in options.engines]
+        print_row(name, PROBLEMS[name][1], *runs[0][:2], *(run[2] for run in runs))
 
 
 if __name__ == "__main__":

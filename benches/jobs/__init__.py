@@ -1,14 +1,14 @@
 """The jobs of scaling.py, and the inputs that they share."""
 
 import contextlib
+import itertools
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from common import Array, own_time
-from scipy.signal import lfilter
+from common import Array, normals, own_time
 
 import pullback as pb
 
@@ -40,15 +40,8 @@ def scratch() -> Iterator[None]:
         yield
 
 
-def normals(*shape: int) -> Array:
-    return np.random.default_rng(shape).standard_normal(shape)
-
-
-def autoregressive(shape: tuple[int, ...], coefficient: float, seed: int = 1) -> Array:
-    """Stationary chains along axis 1."""
-    noise = np.random.default_rng(seed).standard_normal(shape)
-    noise[:, 0] /= np.sqrt(1 - coefficient**2)
-    return np.ascontiguousarray(lfilter([1], [1, -coefficient], noise, axis=1))
+def new_paths() -> Iterator[str]:
+    return (f"{number}.zarr" for number in itertools.count())
 
 
 def dense_covariance(dim: int) -> Array:

@@ -5,11 +5,11 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from common import SEEDED, c_model, compile_c
+from common import SEEDED, c_model, compile_c, normals
 
 import pullback as pb
 
-from . import job, normals
+from . import job
 
 with tempfile.TemporaryDirectory() as folder:
     source = Path(__file__).with_name("target.c")
@@ -40,13 +40,21 @@ def nudge(x, rng):
 # The kernel for d variables, the power of d in a step, and whether it takes gradients.
 KERNELS = {
     "`MHProposal`": (lambda d: walk(), 1, False),
-    "`MHProposal`, dense": (metropolis(lambda d: pb.MHProposal(covariance=1 + np.eye(d))), 2, False),
+    "`MHProposal`, dense": (
+        metropolis(lambda d: pb.MHProposal(covariance=1 + np.eye(d))),
+        2,
+        False,
+    ),
     "`AMProposal`": (metropolis(lambda d: pb.AMProposal()), 2, False),
     "`AMProposal`, pooled": (metropolis(lambda d: pb.AMProposal(pooled=True)), 2, False),
     "`MALAProposal`": (metropolis(lambda d: pb.MALAProposal()), 1, True),
     "`CrankNicolsonProposal`": (metropolis(lambda d: pb.CrankNicolsonProposal()), 1, False),
     "`InfMALAProposal`": (metropolis(lambda d: pb.InfMALAProposal()), 1, True),
-    "`IndependenceProposal`": (metropolis(lambda d: pb.IndependenceProposal(standard(d))), 1, False),
+    "`IndependenceProposal`": (
+        metropolis(lambda d: pb.IndependenceProposal(standard(d))),
+        1,
+        False,
+    ),
     "`HeavyTailedProposal`": (metropolis(lambda d: pb.HeavyTailedProposal(standard(d))), 1, False),
     "`MixtureProposal`": (
         metropolis(lambda d: pb.MixtureProposal([pb.MHProposal(), pb.CrankNicolsonProposal()])),

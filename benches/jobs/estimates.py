@@ -7,11 +7,12 @@ from functools import partial
 import arviz as az
 import matplotlib
 import numpy as np
+from common import autoregressive, normals
 from scipy import special, stats
 
 import pullback as pb
 
-from . import autoregressive, job, normals
+from . import job
 
 matplotlib.use("Agg")
 LEVELS, MANY_LEVELS = [0.05, 0.5, 0.95], np.linspace(0.01, 0.99, 99)
@@ -34,26 +35,31 @@ def running_mean(xs):
 
 
 for name, sizes, ours, theirs in [
-    ("mean", LINEAR, lambda e: e.mean(), partial(np.mean, axis=0)),
-    ("variance", LINEAR, lambda e: e.variance(), partial(np.var, axis=0)),
-    ("kurtosis", LINEAR, lambda e: e.kurtosis(), stats.kurtosis),
-    ("covariance", SQUARE, lambda e: e.covariance(), partial(np.cov, rowvar=False)),
-    ("quantile`, `3", LINEAR, lambda e: e.quantile(LEVELS), lambda xs: np.quantile(xs, LEVELS, 0)),
+    ("`mean`", LINEAR, lambda e: e.mean(), partial(np.mean, axis=0)),
+    ("`variance`", LINEAR, lambda e: e.variance(), partial(np.var, axis=0)),
+    ("`kurtosis`", LINEAR, lambda e: e.kurtosis(), stats.kurtosis),
+    ("`covariance`", SQUARE, lambda e: e.covariance(), partial(np.cov, rowvar=False)),
     (
-        "quantile`, `99",
+        "`quantile` at 3 levels",
+        LINEAR,
+        lambda e: e.quantile(LEVELS),
+        lambda xs: np.quantile(xs, LEVELS, 0),
+    ),
+    (
+        "`quantile` at 99 levels",
         SORTING,
         lambda e: e.quantile(MANY_LEVELS),
         lambda xs: np.quantile(xs, MANY_LEVELS, 0),
     ),
-    ("running_mean", LINEAR, lambda e: e.running_mean(), running_mean),
+    ("`running_mean`", LINEAR, lambda e: e.running_mean(), running_mean),
     (
-        "expectation",
+        "`expectation`",
         LINEAR,
         lambda e: e.expectation(np.square, vectorized=True),
         lambda xs: np.square(xs).mean(axis=0),
     ),
 ]:
-    job(f"`{name}`", "NumPy", **sizes)(partial(pooled, ours, theirs))
+    job(name, "NumPy", **sizes)(partial(pooled, ours, theirs))
 
 
 @job("`SampleEstimator`", "a checked copy", **LINEAR)

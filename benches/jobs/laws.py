@@ -3,12 +3,13 @@
 from functools import partial
 
 import numpy as np
+from common import normals
 from scipy import linalg, sparse, special, stats
 from scipy.sparse.linalg import LinearOperator, splu
 
 import pullback as pb
 
-from . import dense_covariance, job, normals
+from . import dense_covariance, job
 
 LAWS = [
     (pb.Normal(1, 2), stats.norm(1, 2)),
@@ -147,7 +148,7 @@ def _(d, n):
 @job("`Gaussian.random`, matrix-free", "NumPy", d=(2500, 1), n=(20, 1))
 def _(d, n):
     sums = LinearOperator((d, d), np.cumsum, lambda v: np.cumsum(v[::-1])[::-1], dtype=float)
-    gaussian, rng = pb.Gaussian(0, factor=sums), np.random.default_rng(1)
+    gaussian, rng = pb.Gaussian(0, factor=sums, log_det=0), np.random.default_rng(1)
     return (
         lambda: gaussian.random(n, 1, threads=1),
         lambda: np.array([sums @ row for row in rng.standard_normal((n, d))]),

@@ -1,14 +1,14 @@
-"""Tensor trains, maps and their conditionals. peer_deep_tensor.py and peer_bases.py have the peer."""
+"""Tensor trains, maps and conditionals. peer_deep_tensor.py and peer_bases.py have the peer."""
 
 import pickle
 from functools import cache, partial
 
 import numpy as np
-from common import SEEDED, own_time
+from common import SEEDED, normals, own_time
 
 import pullback as pb
 
-from . import Sensors, job, normals
+from . import Sensors, job
 
 # A cross solves for d n r² values at a cost of r each. A point costs r² in each core.
 BUILD = {"d": (4, 2), "rank": (3, 3), "basis": (12, 1)}

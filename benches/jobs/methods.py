@@ -3,11 +3,12 @@
 from functools import cache, partial
 
 import numpy as np
-from common import SEEDED, own_time
+from common import SEEDED, normals, own_time
+from scipy import stats
 
 import pullback as pb
 
-from . import Sensors, job, normals
+from . import Sensors, job
 
 BATCHED = {"vectorized": True, **SEEDED}
 
@@ -32,7 +33,7 @@ def _(d):
     return lambda: pb.sample(likelihood, model.prior, **SEEDED)
 
 
-@job("`DIRT`, with its defaults", d=(3, 3))
+@job("`DIRT`, with its defaults", d=(2, 3))
 def _(d):
     model = Sensors(d)
     return lambda: pb.DIRT(model.potential, model.prior, **SEEDED)
@@ -134,7 +135,9 @@ def _(d, n):
 @job("`GaussianLikelihood`", "NumPy", data=(100, 1), n=(1000, 1))
 def _(data, n):
     predicted, observed = normals(n, data), normals(data)
-    likelihood = pb.GaussianLikelihood(lambda xs: predicted[: len(xs)], observed, 2, vectorized=True)
+    likelihood = pb.GaussianLikelihood(
+        lambda xs: predicted[: len(xs)], observed, 2, vectorized=True
+    )
     return (
         partial(likelihood, normals(n, 2)),
         lambda: -0.5 * (((predicted - observed) / 2) ** 2).sum(axis=1),
@@ -155,8 +158,7 @@ def _(nodes):
     return network(4, nodes)[1]
 
 
-@job("`Graph`, a batch", "NumPy", width=(20, 2), nodes=(6, 1), n=(200, 1))
-def _(width, nodes, n):
+def through_network(width, nodes, n=1):
     (matrix, graph), xs = network(width, nodes), normals(n, width)
 
     def by_hand(values=xs):
@@ -165,6 +167,10 @@ def _(width, nodes, n):
         return -0.5 * (values**2).sum(axis=1)
 
     return partial(graph(), xs), by_hand
+
+
+job("`Graph`, a point", "NumPy", width=(20, 2), nodes=(6, 1))(through_network)
+job("`Graph`, a batch", "NumPy", width=(20, 2), nodes=(6, 1), n=(200, 1))(through_network)
 
 
 @job("`Graph.gradient` and `apply_hessian`", width=(20, 2), nodes=(6, 1))
@@ -180,8 +186,6 @@ def _(width, nodes):
 
 @job("`Piece.family_density`, Poisson", "SciPy", data=(100, 1), n=(100, 1))
 def _(data, n):
-    from scipy import stats
-
     counts, rates = np.floor(np.exp(1 + normals(data))), np.exp(normals(n, data))
     nodes = {"counts": pb.Piece.constant(counts)}
     nodes["density"] = (pb.Piece.family_density("poisson", data, [data]), "counts", "rates")

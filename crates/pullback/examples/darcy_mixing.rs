@@ -26,7 +26,6 @@ struct Mixing {
     time: f64,
     /// Effective draws for each 1000 evaluations, of the log-likelihood and of the worst coefficient.
     yields: [f64; 2],
-    step_sizes: Vec<f64>,
 }
 
 fn run(kernel: &Kernel, dim: usize, is_from_mode: bool, options: ChainOptions) -> Result<Mixing> {
@@ -54,17 +53,15 @@ fn run(kernel: &Kernel, dim: usize, is_from_mode: bool, options: ChainOptions) -
     Ok(Mixing {
         time: columns[0].iact * options.thin as f64,
         yields: [columns[0].iact, worst].map(|time| 1e3 * draws / time / spent as f64),
-        step_sizes: result.report().parts[0].step_sizes.clone(),
     })
 }
 
-/// The mean, its standard error and the deviation.
-fn summarise(values: impl Iterator<Item = f64>) -> [f64; 3] {
+fn mean_and_error(values: impl Iterator<Item = f64>, digits: usize) -> String {
     let values: Vec<f64> = values.collect();
     let count = values.len() as f64;
     let mean = values.iter().sum::<f64>() / count;
     let variance = values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / (count - 1.0);
-    [mean, (variance / count).sqrt(), variance.sqrt()]
+    format!("{mean:.digits$} ± {:.digits$}", (variance / count).sqrt())
 }
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -85,8 +82,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         ("DILI without momentum", DILIKernel::new().without_momentum().into(), 10),
     ];
     println!(
-        "Sampler | d | Time of log L (one run's sd) | ESS per 1000: log L | worst | Step (sd)"
+        "| Sampler | d | Time of log L | Its ESS per 1000 evaluations | The worst coefficient's |"
     );
+    println!("| --- | ---: | ---: | ---: | ---: |");
     for (name, kernel, saving) in &samplers {
         let thin = (steps / saving / DRAWS).max(1);
         let options = ChainOptions {
@@ -101,13 +99,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             let all: Result<Vec<Mixing>> =
                 with_threads(Some(1), || (1..=runs as u64).map(once).collect())?;
             let all = all?;
-            let [time, error, spread] = summarise(all.iter().map(|run| run.time));
-            let [whole, worst] = [0, 1].map(|at| summarise(all.iter().map(|run| run.yields[at])));
-            let [step, _, scatter] = summarise(all.iter().flat_map(|run| run.step_sizes.clone()));
-            println!(
-                "{name} | {dim} | {time:.1} ± {error:.1} ({spread:.1}) | {:.2} ± {:.2} | {:.2} ± {:.2} | {step:.4} ({scatter:.4})",
-                whole[0], whole[1], worst[0], worst[1]
-            );
+            let time = mean_and_error(all.iter().map(|run| run.time), 1);
+            let [whole, worst] =
+                [0, 1].map(|at| mean_and_error(all.iter().map(|run| run.yields[at]), 2));
+            println!("| {name} | {dim} | {time} | {whole} | {worst} |");
         }
     }
     Ok(())
