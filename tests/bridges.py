@@ -2,6 +2,7 @@
 
 import json
 import socket
+import socketserver
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -26,6 +27,11 @@ class Mock(ThreadingHTTPServer):
             "/OutputSizes": {"outputSizes": outputs},
         }
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
+
+    def server_bind(self):
+        """Without looking up the host's name, which can take half a minute on macOS."""
+        socketserver.TCPServer.server_bind(self)
+        self.server_port = self.server_address[1]
 
     def get_request(self):
         connection, address = super().get_request()

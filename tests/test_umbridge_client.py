@@ -1,7 +1,6 @@
 """`UMBridgeModel`, against the umbridge package's server and against mocks that misbehave."""
 
 import itertools
-import os
 import pickle
 import signal
 import socket
@@ -174,6 +173,7 @@ def test_a_broken_server_is_never_taken_for_zero_density(reply, message):
         chains(pb.UMBridgeModel(mock.url, "forward", reconnect=0.1), on_error="reject")
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="a closed port takes seconds to refuse")
 def test_a_lost_server_is_passed_over_and_taken_back():
     points = np.arange(20.0)[:, None]
     with Mock(lambda x: x) as staying:
@@ -245,7 +245,7 @@ def test_ctrl_c_is_heard_while_the_server_is_silent(concurrency):
 
     def answer(x):
         if (number := next(count)) == 24:
-            os.kill(os.getpid(), signal.SIGINT)
+            signal.raise_signal(signal.SIGINT)
         return [[0]] if number < 24 or release.wait(60) else None
 
     with Mock(answer) as mock:

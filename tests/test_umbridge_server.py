@@ -89,6 +89,7 @@ GOOD = {"name": "curve", "input": [[1, 2], [3]], "outWrt": 0, "inWrt": 0, "sens"
         ("/Evaluate", GOOD | {"name": "other"}, 400, "ModelNotFound", '"curve", "fragile"'),
         ("/Evaluate", GOOD | {"input": [[1, 2, 3]]}, 400, "InvalidInput", "[2, 1], not [3]"),
         ("/Evaluate", GOOD | {"config": {"level": 1}}, 400, "InvalidInput", "takes no config"),
+        ("/Evaluate", GOOD | {"config": "fine"}, 400, "InvalidInput", "takes no config"),
         ("/Evaluate", "{", 400, "InvalidInput", "cannot be read"),
         ("/Gradient", GOOD | {"inWrt": 2}, 400, "InvalidInput", "inWrt must be an index below 2"),
         ("/Gradient", GOOD | {"sens": []}, 400, "InvalidInput", "sens must hold 1"),
@@ -104,6 +105,13 @@ def test_bad_requests_get_the_protocols_errors(server, path, body, status, kind,
     found, reply = ask(server, "POST", path, body)
     assert (found, reply["error"]["type"]) == (status, kind) and words in reply["error"]["message"]
     assert ask(server, "POST", "/Gradient", GOOD | {"config": None}) == (200, {"output": [6, 3]})
+
+
+def test_a_client_may_begin_with_head(server):
+    connection = http.client.HTTPConnection(server.url.removeprefix("http://"), timeout=20)
+    connection.request("HEAD", "/")
+    assert connection.getresponse().getheader("Connection") == "close"
+    connection.close()
 
 
 def test_it_listens_on_loopback_and_limits_headers(server):

@@ -7,7 +7,10 @@ use std::time::{Duration, Instant};
 
 use pullback::run::Overlap;
 use pullback::{Error, Result};
+use ureq::unversioned::resolver::DefaultResolver;
 use ureq::{Agent, Timeout};
+
+use super::socket::{Dialler, KEEPALIVE};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A server without TCP_NODELAY holds a body back until its header is acknowledged, and on a
@@ -49,13 +52,10 @@ impl Lane {
     pub fn open(timeout: Option<Duration>) -> Result<Self> {
         // Connecting must give up first, or a dead host would pass for a slow model.
         let to_connect = timeout.map_or(CONNECT_TIMEOUT, |time| CONNECT_TIMEOUT.min(time / 2));
-        let agent = Agent::config_builder()
-            .http_status_as_error(false)
-            .proxy(None)
-            .max_redirects(0)
-            .timeout_connect(Some(to_connect))
-            .build()
-            .new_agent();
+        let config = Agent::config_builder().http_status_as_error(false).proxy(None);
+        let dialler = Dialler { timeout: to_connect, keepalive: KEEPALIVE };
+        let agent =
+            Agent::with_parts(config.max_redirects(0).build(), dialler, DefaultResolver::default());
         let ((requests, inbox), (outbox, replies), own) = (channel(), channel(), agent.clone());
         std::thread::Builder::new()
             .spawn(move || inbox.iter().all(|request| outbox.send(send(&own, request)).is_ok()))

@@ -4,6 +4,7 @@ mod address;
 mod fleet;
 mod lane;
 mod remote;
+mod socket;
 
 use std::ops::Deref;
 use std::sync::Arc;

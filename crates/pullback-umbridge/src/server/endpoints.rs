@@ -3,7 +3,7 @@
 use pullback::model::graph::Piece;
 use pullback::{Error, Model};
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::http::Request;
 use crate::wire::{cut, vector, vectors};
@@ -87,7 +87,7 @@ pub fn answer<Turn>(
         return Err(Refusal { status: 400, kind: "ModelNotFound", message });
     };
     // Ignoring it would give the answer to another question, such as that for another level.
-    if query.config.as_ref().and_then(Value::as_object).is_some_and(|map| !Map::is_empty(map)) {
+    if query.config.as_ref().is_some_and(|config| ![json!({}), json!([])].contains(config)) {
         return Err(Refusal::invalid(format!("the model {name:?} takes no config")));
     }
     let support = json!({

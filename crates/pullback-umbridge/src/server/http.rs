@@ -85,7 +85,9 @@ fn read(
     if reader.take(length).read_to_end(&mut body)? < length as usize {
         return Err(io::ErrorKind::UnexpectedEof.into());
     }
-    let closes = header("Connection").is_some_and(|connection| connection.contains("close"));
+    // The reply to HEAD has a body, which a client would take for the beginning of the next.
+    let closes = parsed.method == Some("HEAD")
+        || header("Connection").is_some_and(|connection| connection.contains("close"));
     let [method, path] = [parsed.method, parsed.path].map(|part| part.unwrap_or_default().into());
     Ok(Ok(Request { method, path, body, keep_alive: parsed.version == Some(1) && !closes }))
 }
