@@ -81,12 +81,16 @@ def test_files_as_people_save_them_give_the_clean_result(pullback):
         "Y, kg\n7,3\n5,9\n6,1\n",
         "Y,kg\n7,3\n5,9\n6\n",
         "Y,kg\n7,3\n5,9\n6,05\n",
+        "Y,kg\n7,3\n5,9\n6,1\n",
+        "Y,kg\r\n7,3\r\n5,9\r\n-6,0\r\n",
+        "Y,kg\n7,3\n5,9\n1.006,25\n",
     ],
 )
 def test_a_comma_in_a_title_does_not_cut_the_numbers(pullback, data):
     title = re.match(r"Y, ?kg", data)[0]
     pullback.write(data=data)
-    assert f'look like decimal marks, under the header "{title}"' in pullback("check", code=1)
+    doubt = f'line 2: the commas in "7,3.*look like decimal marks, under the header "{title}"'
+    assert re.search(doubt, pullback("check", code=1))
     pullback.write('"y"', f'"{title}"', data=data)
     assert re.search(r"7\.3\b.*5\.9\b", pullback("check"), re.DOTALL)
 
@@ -94,7 +98,10 @@ def test_a_comma_in_a_title_does_not_cut_the_numbers(pullback, data):
 @pytest.mark.parametrize(
     ("data", "setting", "values"),
     [
-        ("y,t\n7,3\n5,9\n6,0\n", "", [7, 5, 6]),
+        ("t,y\n3,7\n9,5\n0,6\n", "", [7, 5, 6]),
+        ("y,t\n7,5\n5,10\n6,15\n", "", [7, 5, 6]),
+        ("y,t\n7,3\n5.5,9\n6,0\n", "", [7, 5.5, 6]),
+        ("y,t\n7,3\n5,9\n6,0\n", 'decimal = "."', [7, 5, 6]),
         ("y, t\n7, 3\n5, 9\n6, 1\n", "", [7, 5, 6]),
         ("y, t\n7,3\n5,9\n6,1\n", 'decimal = "."', [7, 5, 6]),
         ("y,note\n7,a;b\n1.234,c;d\n6,\n", "", [7, 1.234, 6]),
@@ -122,6 +129,38 @@ def test_a_point_that_may_part_thousands_is_asked_about(pullback, data):
     assert '"1.234" could be 1.234 or 1234: say decimal' in pullback("check", code=1)
 
 
+def test_two_columns_of_integers_are_two_if_the_problem_names_both(pullback):
+    pullback.write("sd = 0.5", 'column = "t"', data="y,t\n7,3\n5,9\n6,1\n")
+    expected = norm.logpdf([7, 5, 6], PREDICTED, [3, 9, 1]).sum()
+    assert log_likelihood(pullback) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("noise", "first", "is_clear"),
+    [
+        ("sd = 0.5", "1.234", True),
+        ("sd = 2", "101.325", True),
+        ('prior = "HalfNormal(1)"', "1.234", True),
+        ("relative = 0.1", "0.234", True),
+        ("sd = 50", "1.234", False),
+        ('prior = "HalfNormal(100)"', "1.234", False),
+        ("relative = 0.1", "1.234", False),
+    ],
+)
+def test_the_noise_tells_three_decimals_from_thousands(pullback, noise, first, is_clear):
+    pullback.write("sd = 0.5", noise, data=f"y\n{first}\n2.500\n1.520\n")
+    if is_clear:
+        assert re.search(rf" {first} .* 2\.5 .* 1\.52 ", pullback("check"), re.DOTALL)
+    else:
+        doubt = 'line 2: in column "y", "1.234" could be 1.234 or 1234: say decimal'
+        assert doubt in pullback("check", code=1)
+
+
+def test_a_count_that_differs_points_to_an_empty_line(pullback):
+    pullback.write(data="y\n0.5\n\n1.5\n\n")
+    assert "2 observations, down to line 4 (line 3 is empty" in pullback("check", code=1)
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
@@ -144,6 +183,8 @@ def test_a_point_that_may_part_thousands_is_asked_about(pullback, data):
         (*shell("cat ${folder}/out"), "write {folder}"),
         (*shell("echo ${HOME:+1}"), "printed 1 number"),
         (*shell("echo $a $b"), "printed 2 numbers, but data.csv has 3 observations"),
+        (*shell("echo 0,5 1,5 2"), "seems to print decimal commas"),
+        (*shell("echo 1 -1.#INF 3"), "the likelihood is zero there"),
         (*shell("echo Solving; echo 1 2 3"), 'printed "Solving", which is not a number'),
         (*shell("echo bad mesh >&2; exit 7"), "exit status: 7\n  stderr: bad mesh"),
         (*shell("kill -ILL $$"), "SIGILL"),

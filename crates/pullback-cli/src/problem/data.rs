@@ -14,6 +14,8 @@ pub struct Data {
     pub file: PathBuf,
     /// The numbers that the model must give: one for each cell, missing ones included.
     pub cells: usize,
+    /// That count and where it comes from, as a clause.
+    pub extent: String,
     pub observations: Vec<Observation>,
     pub noise: Noise,
 }
@@ -40,13 +42,18 @@ impl Data {
         let skips = section.read("skip_missing", Entry::flag)?.unwrap_or(false);
         let (width, (kind, entry)) =
             (names.len(), noise.one_of(&["sd", "column", "relative", "prior"])?);
-        let mut scales = Vec::new();
+        let (mut scales, mut unknown) = (Vec::new(), None);
         match kind {
             "column" => names.extend(for_each_column(entry, Entry::text, width)?),
             "sd" | "relative" => scales = for_each_column(entry, Entry::positive, width)?,
-            _ => {}
+            _ => unknown = Some(noise_law(entry)?),
         }
-        let rows = table::read(&file, &names, decimal)?;
+        let sd = match &unknown {
+            Some(law) => Some(law.forward(0.0)?),
+            None => scales.iter().copied().reduce(f64::max).filter(|_| kind == "sd"),
+        };
+        let table::Table { rows, empty_line } =
+            table::read(&file, &names, table::Hints { decimal, sd })?;
 
         let (mut observations, mut sds) = (Vec::new(), Vec::new());
         for cell in 0..rows.len() * width {
@@ -81,8 +88,14 @@ impl Data {
         if observations.is_empty() {
             return Err(failure(&file, "has only missing observations"));
         }
-        let noise = if kind == "prior" { unknown_noise(entry)? } else { Noise::Known(sds) };
-        Ok(Self { file, cells: rows.len() * width, observations, noise })
+        let noise = unknown.map_or(Noise::Known(sds), |law| Noise::Unknown(Box::new(law)));
+        let (cells, last) = (rows.len() * width, rows[rows.len() - 1].line);
+        let gap = empty_line.map_or(String::new(), |line| {
+            format!(" (line {line} is empty, and does not count: write NA for a missing value)")
+        });
+        let count = counted(cells, "observation");
+        let extent = format!("{} has {count}, down to line {last}{gap}", file.display());
+        Ok(Self { file, cells, extent, observations, noise })
     }
 }
 
@@ -100,10 +113,10 @@ fn for_each_column<'a, T: Clone>(
     Ok(given.into_iter().cycle().take(width).collect())
 }
 
-fn unknown_noise(entry: Entry) -> Result<Noise> {
+fn noise_law(entry: Entry) -> Result<Law> {
     let law = law::read(entry)?;
     if law.support().0 < 0.0 {
         return Err(entry.error(r#"must be a law of positive numbers, such as "HalfNormal(1)""#));
     }
-    Ok(Noise::Unknown(Box::new(law)))
+    Ok(law)
 }

@@ -1,5 +1,6 @@
 //! A problem file: priors, a simulator, observations with their noise, and a method.
 
+mod commas;
 mod data;
 mod law;
 mod likelihood;
@@ -17,7 +18,7 @@ use pullback::model::graph::Piece;
 use pullback::store::Store;
 use pullback::{Map, OnError, Result};
 
-use crate::text::{self, counted, failure};
+use crate::text::{self, failure};
 pub use data::{Data, Noise};
 pub use method::Method;
 use section::{Entry, Section, Source};
@@ -96,9 +97,7 @@ impl Problem {
     /// The simulator as a piece. This is where servers are first contacted.
     pub fn open(&self) -> Result<Piece> {
         let need = match &self.data {
-            Some(Data { file, cells, .. }) => {
-                (*cells, format!("{} has {}", file.display(), counted(*cells, "observation")))
-            }
+            Some(data) => (data.cells, data.extent.clone()),
             None => (1, "a log-likelihood is one number".into()),
         };
         self.simulator.open(self.dim, need)

@@ -2,6 +2,11 @@
 
 use crate::text::quoted;
 
+/// Whether `text` is how a missing value is written.
+pub fn is_missing(text: &str) -> bool {
+    ["", "na", "n/a", "#n/a", "nan", "null", "-"].contains(&text.to_lowercase().as_str())
+}
+
 /// The value of `text` if `decimal` is its decimal mark. The other mark, a space or an apostrophe
 /// may part thousands.
 pub fn parse(text: &str, decimal: char) -> Option<f64> {

@@ -6,14 +6,30 @@ use std::path::Path;
 use csv::{ReaderBuilder, StringRecord};
 use pullback::Result;
 
-use super::numbers;
+use super::{commas, numbers};
 use crate::text::{self, failure, failure_at, listed, quoted};
 
 /// The header must be among this many rows with text.
 const HEADER_ROWS: usize = 200;
 /// The first wins a tie, so that in a single column a comma stays within its number.
 const DELIMITERS: [u8; 3] = [b';', b'\t', b','];
-const MISSING: [&str; 7] = ["", "na", "n/a", "#n/a", "nan", "null", "-"];
+/// No measurement is taken to be this many times as large as its noise, if it could be smaller.
+const SHARPEST: f64 = 1e4;
+
+/// What the problem file says that bears on reading the numbers.
+#[derive(Clone, Copy, Default)]
+pub struct Hints {
+    pub decimal: Option<char>,
+    /// The largest deviation of the noise, if it does not depend on the table.
+    pub sd: Option<f64>,
+}
+
+#[derive(Debug)]
+pub struct Table {
+    pub rows: Vec<Row>,
+    /// The first one above the last row. In a single column, it may have stood for a missing value.
+    pub empty_line: Option<usize>,
+}
 
 /// A row of data: its line, and a value for each column asked for, unless that is missing.
 #[derive(Debug, PartialEq)]
@@ -26,7 +42,7 @@ pub struct Row {
 ///
 /// The header is the widest row that holds all the names, under any delimiter. What is above it
 /// is passed over, as are empty rows and those that begin with "# ".
-pub fn read(path: &Path, names: &[&str], decimal: Option<char>) -> Result<Vec<Row>> {
+pub fn read(path: &Path, names: &[&str], hints: Hints) -> Result<Table> {
     let text = text::read(path)?;
     if text.starts_with("PK\u{3}\u{4}") || text.contains('\0') {
         return Err(failure(path, "is not a text file: save it as CSV"));
@@ -52,15 +68,9 @@ pub fn read(path: &Path, names: &[&str], decimal: Option<char>) -> Result<Vec<Ro
     if rows.is_empty() {
         return Err(failure(path, format!("has no rows below its header on line {top}")));
     }
-    if delimiter == b',' && decimal != Some('.') && has_decimal_commas(&header, &rows, decimal) {
-        let whole = unsplit(&header);
-        let titles: Vec<&str> = whole.split([';', '\t']).map(str::trim).collect();
-        let message = format!(
-            "the commas below look like decimal marks, under the header {}: give each column's \
-             whole name. If commas do part the cells, say decimal = \".\" under [observations]",
-            listed(&titles)
-        );
-        return Err(failure_at(path, top, message));
+    if delimiter == b',' && hints.decimal != Some('.') {
+        commas::check(&header, &rows, &columns, hints.decimal)
+            .map_err(|(line, why)| failure_at(path, line, why))?;
     }
     let width =
         header.len() - header.iter().rev().take_while(|cell| cell.trim().is_empty()).count();
@@ -84,57 +94,37 @@ pub fn read(path: &Path, names: &[&str], decimal: Option<char>) -> Result<Vec<Ro
         failure_at(path, rows[at / names.len()].0, format!("in column {name}, {why}"))
     };
     // Semicolons come from the lands of the decimal comma, where 1.234 is over a thousand.
-    // Beside 987 it may well be so in any file whose commas are free to be decimal marks.
+    // It may be so in any file whose commas are free to be decimal marks.
     let is_neutral = delimiter == b'\t' || header.len() == 1;
-    let is_small_integer = |cell: &&str| {
-        cell.trim_start_matches(['-', '+', '−']).parse().is_ok_and(|whole: u16| whole < 1000)
-    };
-    let has_points = delimiter == b',' || (is_neutral && !cells.iter().any(is_small_integer));
+    let has_points = delimiter == b',' || (is_neutral && !may_be_thousands(&cells, hints.sd));
     let usual = has_points.then_some('.');
     let others = rows.iter().flat_map(|(_, row)| row.iter());
-    let mark = decimal.map_or_else(|| numbers::decimal_mark(&cells, others, usual), Ok);
+    let mark = hints.decimal.map_or_else(|| numbers::decimal_mark(&cells, others, usual), Ok);
     let mark = mark.map_err(blame)?;
     let value = |(at, cell): (usize, &&str)| match numbers::parse(cell, mark) {
         Some(value) => Ok(Some(value)),
-        None if MISSING.contains(&cell.to_lowercase().as_str()) => Ok(None),
+        None if numbers::is_missing(cell) => Ok(None),
         None => Err(blame((at, not_a_number(cell, mark, at < names.len())))),
     };
     let values = cells.iter().enumerate().map(value).collect::<Result<Vec<_>>>()?;
+    let is_empty = |line: &str| line.chars().all(|c| c.is_whitespace() || ",;\"".contains(c));
+    let mut lines = (1..).zip(text.lines()).take(rows[rows.len() - 1].0).skip(top);
     let rows = rows.iter().zip(values.chunks(names.len()));
-    Ok(rows.map(|(row, values)| Row { line: row.0, values: values.to_vec() }).collect())
+    Ok(Table {
+        rows: rows.map(|(row, values)| Row { line: row.0, values: values.to_vec() }).collect(),
+        empty_line: lines.find(|(_, line)| is_empty(line)).map(|(at, _)| at),
+    })
 }
 
-/// Whether rows that were split at commas may have been split within their numbers, as
-/// "7,3" under the title "Mass, kg" is.
-fn has_decimal_commas(
-    header: &StringRecord,
-    rows: &[(usize, StringRecord)],
-    decimal: Option<char>,
-) -> bool {
-    let rows = || rows.iter().map(|(_, row)| row);
-    let has_other_delimiter =
-        |row: &StringRecord| row.iter().any(|cell| cell.trim().contains([';', '\t', '|']));
-    let is_only_numbers = |row: &StringRecord| {
-        unsplit(row).split([';', '\t', '|', ' ']).all(|word| {
-            let is_number = !word.ends_with(',') && numbers::parse(word, ',').is_some();
-            is_number || MISSING.contains(&word.to_lowercase().as_str())
-        })
+/// Whether cells such as 1.234 could well be whole numbers: one is like 987, or the noise does not
+/// speak against it. Whole numbers have no noise below their last digit, or far below their size.
+fn may_be_thousands(cells: &[&str], sd: Option<f64>) -> bool {
+    let is_small_integer = |cell: &&str| {
+        cell.trim_start_matches(['-', '+', '−']).parse().is_ok_and(|whole: u16| whole < 1000)
     };
-    // Two columns of integers are only numbers too, so it takes a further sign.
-    let is_unlike_integers = |row: &StringRecord| match row.get(1) {
-        Some(second) => second.len() > 1 && second.starts_with('0'),
-        None => numbers::parse(&row[0], ',').is_some(),
-    };
-    let has_sign = decimal == Some(',')
-        || header.iter().skip(1).any(|title| title.starts_with(char::is_whitespace))
-        || rows().any(is_unlike_integers);
-    let parted_otherwise = rows().filter(|row| has_other_delimiter(row)).count();
-    (has_other_delimiter(header) && 2 * parted_otherwise >= rows().len())
-        || (has_sign && rows().any(|row| filled(row) > 1) && rows().all(is_only_numbers))
-}
-
-fn unsplit(row: &StringRecord) -> String {
-    row.iter().collect::<Vec<_>>().join(",")
+    let wholes = cells.iter().filter_map(|cell| numbers::parse(cell, ','));
+    let largest = wholes.fold(0.0, |largest, whole| whole.abs().max(largest));
+    cells.iter().any(is_small_integer) || sd.is_none_or(|sd| sd > (largest / SHARPEST).max(1.0))
 }
 
 /// The rows that hold any text, each with its line.
@@ -151,7 +141,7 @@ fn records(text: &str, delimiter: u8) -> impl Iterator<Item = (usize, StringReco
     })
 }
 
-fn filled(row: &StringRecord) -> usize {
+pub(super) fn filled(row: &StringRecord) -> usize {
     row.iter().filter(|cell| !cell.trim().is_empty()).count()
 }
 
@@ -196,7 +186,7 @@ fn column(header: &StringRecord, name: &str) -> Result<usize, String> {
 fn not_a_number(cell: &str, mark: char, is_first_row: bool) -> String {
     let hint = if numbers::lone(cell).is_ok() {
         format!(" with the decimal mark \"{mark}\"")
-    } else if is_first_row && !cell.contains(|c: char| c.is_numeric()) {
+    } else if is_first_row && !cell.contains(char::is_numeric) && cell.parse::<f64>().is_err() {
         ". If this is a row of units, begin it with \"# \"".into()
     } else {
         " such as -12.5 or 3e-4".into()
@@ -211,7 +201,9 @@ mod tests {
     fn table(bytes: impl AsRef<[u8]>, names: &[&str]) -> Result<Vec<Row>, String> {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, bytes).unwrap();
-        read(file.path(), names, None).map_err(|error| error.to_string())
+        read(file.path(), names, Hints::default())
+            .map(|table| table.rows)
+            .map_err(|error| error.to_string())
     }
 
     #[test]

@@ -76,8 +76,12 @@ impl Program {
                 format!("ended with {status}")
             }
             Ok(_) => {
-                match output::numbers(&tail(&mut running.stdout, MAX_OUTPUT_BYTES).map_err(lost)?) {
+                let text = tail(&mut running.stdout, MAX_OUTPUT_BYTES).map_err(lost)?;
+                match output::numbers(&text) {
                     Ok(values) if values.len() == wanted => return Ok(values),
+                    Ok(_) if output::has_decimal_commas(&text, wanted) => {
+                        "seems to print decimal commas: make it print points".into()
+                    }
                     Ok(values) => {
                         format!("printed {}, but {need}", counted(values.len(), "number"))
                     }
@@ -139,6 +143,10 @@ impl Drop for Running {
         unsafe {
             libc::kill(-(self.child.id() as libc::pid_t), libc::SIGKILL);
         }
+        if cfg!(windows) {
+            let tree = ["/F", "/T", "/PID", &self.child.id().to_string()];
+            drop(Command::new("taskkill").args(tree).output());
+        }
         drop(self.child.kill());
         drop(self.child.wait());
     }
@@ -182,8 +190,9 @@ fn was_told_to_stop(status: ExitStatus) -> bool {
 }
 
 #[cfg(not(unix))]
-fn was_told_to_stop(_status: ExitStatus) -> bool {
-    false
+fn was_told_to_stop(status: ExitStatus) -> bool {
+    const STATUS_CONTROL_C_EXIT: u32 = 0xC000_013A;
+    status.code() == Some(STATUS_CONTROL_C_EXIT.cast_signed())
 }
 
 /// The last `bytes` of a file, as text.
@@ -191,7 +200,7 @@ fn tail(file: &mut File, bytes: u64) -> io::Result<String> {
     let mut text = Vec::new();
     file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(bytes)))?;
     file.take(bytes).read_to_end(&mut text)?;
-    Ok(String::from_utf8_lossy(&text).into_owned())
+    Ok(encoding_rs::UTF_8.decode(&text).0.into_owned())
 }
 
 fn last_words(stderr: &str) -> String {
