@@ -65,12 +65,14 @@ class Logged:
             time.sleep(600)
         return potential(xs)
 
-    def note(self, event):
-        with open(self.log, "a") as log:
-            log.write(f"{event} {os.getpid()}\n")
+    def note(self, event, process=None):
+        # On Windows, processes that add to one file overwrite each other.
+        with open(f"{self.log}.{os.getpid()}", "a") as log:
+            log.write(f"{event} {process or os.getpid()}\n")
 
     def processes(self, event):
-        lines = Path(self.log).read_text().splitlines() if Path(self.log).exists() else []
+        logs = Path(self.log).parent.glob(f"{Path(self.log).name}.*")
+        lines = [line for log in logs for line in log.read_text().splitlines()]
         return [int(line.split()[1]) for line in lines if line.startswith(event)]
 
 
@@ -93,8 +95,8 @@ class Stuck(Logged):
 
     def __call__(self, xs):
         child = subprocess.Popen(["sleep", "600"])
-        with open(self.log, "a") as log:
-            log.write(f"stuck {os.getpid()}\nstuck {child.pid}\n")
+        self.note("stuck")
+        self.note("stuck", child.pid)
         import ctypes
 
         ctypes.PyDLL(None).sleep(600)

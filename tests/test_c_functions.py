@@ -2,6 +2,7 @@
 
 import _thread
 import ctypes
+import os
 import subprocess
 import threading
 
@@ -11,6 +12,7 @@ from chains import assert_moments, normal_problem, run, sampler, walk
 
 import pullback as pb
 
+pytestmark = pytest.mark.skipif(os.name != "posix", reason="the C source is for POSIX")
 SOURCE = """
 #include <pthread.h>
 #include <unistd.h>

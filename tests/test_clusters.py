@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -30,9 +31,10 @@ def client(tmp_path_factory):
         yield client
 
 
-def test_dask_gives_the_same_bits_and_each_worker_loads_the_model_once(client, tmp_path):
+@pytest.mark.parametrize("wrap", [lambda client: client, Client.get_executor])
+def test_dask_gives_the_same_bits_and_each_worker_loads_the_model_once(client, wrap, tmp_path):
     model = Logged(tmp_path / "log", seconds=0.005)
-    result = weigh(model, 100, executor=client.get_executor())
+    result = weigh(model, 100, executor=wrap(client))
     np.testing.assert_array_equal(result.log_weights, weigh(n=100).log_weights)
     assert sorted(model.processes("load")) == sorted(client.run(os.getpid).values())
     assert len(model.processes("call")) == 100
@@ -47,6 +49,26 @@ def test_a_dask_client_runs_chains_of_lambdas(client):
         for where in ({"executor": client}, {})
     )
     np.testing.assert_equal((remotely.draws, remotely.qois), (here.draws, here.qois))
+
+
+def test_a_run_that_fails_leaves_no_task_on_dask(client, tmp_path):
+    model, first = Logged(tmp_path / "log", seconds=0.05), weigh().xs[0, 0]
+    with pytest.raises(ZeroDivisionError):
+        weigh(lambda xs: model(xs) if xs[0, 0] != first else 1 / 0, executor=client)
+    remote.wait_for(lambda: not any(client.processing().values()))
+    assert len(model.processes("call")) < 150
+
+
+def test_a_dask_client_that_closes_ends_the_run(client, tmp_path):
+    model = Logged(tmp_path / "log", seconds=0.05)
+    with Client(client.scheduler.address, set_as_default=False) as own:
+        closer = threading.Thread(
+            target=lambda: remote.wait_for(lambda: model.processes("call")) or own.close()
+        )
+        closer.start()
+        with pytest.raises(RuntimeError, match=r"executor failed|has closed"):
+            weigh(model, executor=own, on_error="reject")
+        closer.join()
 
 
 def test_dask_retries_after_a_death_and_then_gives_up_with_the_point(client, tmp_path):
@@ -76,6 +98,7 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.skipif(os.name != "posix", reason="MPICH has no wheel for Windows")
 def test_mpi_gives_the_same_bits_and_a_dead_rank_ends_the_job(tmp_path):
     done = remote.run_script(tmp_path, MPI_SCRIPT, [*MPIEXEC, "-n", "3"], ["-m", "mpi4py.futures"])
     assert done.stdout.splitlines()[:2] == ["True", "2 2"], done.stderr

@@ -52,7 +52,8 @@ def test_xarray_reads_the_bits_of_the_result(consolidated, tmp_path):
 def test_arviz_summarises_a_store_and_finds_no_posterior_in_weighted_draws(tmp_path):
     arviz = pytest.importorskip("arviz")
     result = pb.sample(standard_normal, PRIOR, store=tmp_path / "a", **QUIET)
-    data = arviz.from_datatree(xr.open_datatree(tmp_path / "a", engine="zarr"))
+    data = xr.open_datatree(tmp_path / "a", engine="zarr")
+    data = arviz.from_datatree(data) if arviz.__version__.startswith("0.") else data
     table = arviz.summary(data, kind="stats", round_to="none")
     assert list(table.index) == ["a", "b"]
     assert_allclose(table["mean"], result.mean())

@@ -17,7 +17,9 @@ import remote
 from remote import PRIOR, QUIET, Fatal, Logged, weigh
 
 import pullback as pb
-from pullback._workers import task
+from pullback._workers import dispatch, task
+
+own_processes = pytest.mark.skipif(os.name != "posix", reason="Windows has the standard pool")
 
 
 class Inline(Executor):
@@ -224,6 +226,7 @@ def test_a_wrong_shape_an_exit_and_an_odd_exception_are_explained():
         pb.run_monte_carlo(lambda x: x[: 1 + (x[0] > 0)], PRIOR, 50, executor=Inline(50))
 
 
+@own_processes
 def test_a_worker_that_ends_on_its_20th_call_gives_the_point_and_status_and_keeps_the_draws(
     tmp_path,
 ):
@@ -249,6 +252,7 @@ def test_a_worker_that_ends_on_its_20th_call_gives_the_point_and_status_and_keep
     np.testing.assert_array_equal(kept, sampler(remote.log_likelihood).run([0, 0]).xs[: len(kept)])
 
 
+@own_processes
 def test_a_death_among_quick_points_is_traced_and_rejected_only_if_it_recurs(tmp_path):
     expected = weigh(n=700)
     point = expected.xs[650]
@@ -261,6 +265,7 @@ def test_a_death_among_quick_points_is_traced_and_rejected_only_if_it_recurs(tmp
     assert "failed at 1 of 700" in result.warnings[0]
 
 
+@own_processes
 def test_a_signal_is_named_even_if_a_child_holds_the_pipe():
     def potential(xs):
         if os.fork() == 0:
@@ -279,7 +284,8 @@ def test_a_broken_process_pool_is_an_error_and_never_zero_density():
         weigh(Fatal(weigh().xs[50]), executor=executor, on_error="reject")
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "kill -9"])
+@own_processes
+@pytest.mark.parametrize("stop", [signal.SIGINT, 9], ids=["ctrl-c", "kill -9"])
 def test_nothing_outlives_the_run(stop, tmp_path):
     model = remote.Stuck(tmp_path / "log")
     program = (
@@ -298,6 +304,7 @@ def test_nothing_outlives_the_run(stop, tmp_path):
     remote.wait_for(lambda: not any(map(remote.is_running, model.processes("stuck"))))
 
 
+@own_processes
 def test_a_kill_within_a_slow_batch_loses_only_the_points_in_flight(tmp_path):
     model, store = Logged(tmp_path / "log", seconds=0.02), tmp_path / "run"
     program = (
@@ -339,6 +346,15 @@ WITHOUT_EXTRA = "sys.modules['cloudpickle'] = None"
 GUARD = "__name__ == '__main__'"
 
 
+def test_the_pool_for_windows_gives_the_same_bits_and_asks_for_a_guard(monkeypatch, tmp_path):
+    monkeypatch.setattr(dispatch, "IS_POSIX", False)
+    np.testing.assert_array_equal(weigh(n=20, workers=2).potentials, weigh(n=20).potentials)
+    first = "import pullback._workers.dispatch as dispatch; dispatch.IS_POSIX = False"
+    done = remote.run_script(tmp_path, SCRIPT.format(first=first, guard=True, model="potential"))
+    assert "On Windows, put the run under" in done.stderr
+
+
+@own_processes
 @pytest.mark.parametrize(
     ("first", "guard", "model", "expected"),
     [

@@ -133,7 +133,8 @@ KINDS = {
 
 def _histogram(panel: Any, ends: Any, masses: Any, quantiles: Any) -> None:
     edges = np.linspace(ends[0], ends[1], len(masses) + 1)
-    panel.stairs(masses, edges, fill=True, facecolor=("C0", 0.3), edgecolor="C0", linewidth=1.0)
+    panel.stairs(masses, edges, fill=True, color="C0", alpha=0.3, linewidth=0)
+    panel.stairs(masses, edges, color="C0", linewidth=1.0)
     for quantile in quantiles:
         panel.axvline(quantile, color="0.3", linestyle="--", linewidth=0.8)
     panel.set_yticks([])

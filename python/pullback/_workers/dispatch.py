@@ -2,10 +2,11 @@
 
 import hashlib
 import importlib.util
+import multiprocessing
 import os
 import queue
 import warnings
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,6 +16,7 @@ import numpy as np
 
 from .._pullback import PullbackWarning, _Callee
 from . import task
+from .cluster import Cluster
 from .processes import Processes, WorkerDiedError
 from .settings import Workers
 from .task import Array, Failure, Host, Miss, Reply, Task
@@ -27,6 +29,9 @@ TASK_SHARE = 3 / 4
 MOST_MISSES = 4
 # A model of at most this many bytes goes with every task, which is cheaper than a miss.
 SMALL_MODEL = 4096
+IS_POSIX = os.name == "posix"
+# Windows lets the standard pool wait for no more.
+MOST_IN_POOL = 61
 NO_POINTS = np.empty((0, 0))
 
 # The index of a call's first point, and the call's rows or its failure, and its number of points.
@@ -49,16 +54,23 @@ class Session:
         # An executor does not say how many workers it has, so those that answer are counted.
         self.seen: set[str] = set()
         given: Any = settings.executor
-        self._executor: Executor | None = (
-            given if isinstance(given, Executor | None) else given.get_executor(pure=False)
-        )
+        self._executor = given if isinstance(given, Executor | None) else Cluster(given)
 
     @property
     def executor(self) -> Executor:
         if self._executor is None:
-            make = Processes if os.name == "posix" else ProcessPoolExecutor
-            self._executor = make(int(self.settings.count or 1))
+            count, spawn = int(self.settings.count or 1), multiprocessing.get_context("spawn")
+            self._executor = (
+                Processes(count)
+                if IS_POSIX
+                else ProcessPoolExecutor(min(count, MOST_IN_POOL), spawn)
+            )
         return self._executor
+
+    def submit(self, run: Callable[[Task], Any], tasks: list[Task]) -> Iterable[Future[Any]]:
+        if isinstance(self.executor, Cluster):
+            return self.executor.submit_all(run, tasks)
+        return (self.executor.submit(run, work) for work in tasks)
 
     def close(self) -> None:
         if self.settings.executor is None and self._executor is not None:
@@ -165,6 +177,11 @@ class _Batch:
                     # Only on some systems does Ctrl-C end an unlimited wait.
                     future = self.done.get(timeout=0.1)
                 except queue.Empty:
+                    if (
+                        isinstance(executor := self.session.executor, Cluster)
+                        and executor.is_closed
+                    ):
+                        raise RuntimeError("the Dask client has closed") from None
                     continue
                 for outcome in self.receive(future, self.pending.pop(future)):
                     self.unfinished -= outcome[2]
@@ -176,17 +193,21 @@ class _Batch:
                 future.cancel()
 
     def submit(self, *spans: _Span) -> None:
-        for span in spans:
-            points = self.points[span.start : span.stop]
-            carries = len(points) == 0 or span.misses >= MOST_MISSES
-            pickled = self.job.pickled if carries or len(self.job.pickled) <= SMALL_MODEL else None
-            work = Task(self.job.key, pickled, points, self.extra, span.batch_size)
-            try:
-                future = self.session.executor.submit(self.job.run, work)
-            except Exception as error:
-                raise RuntimeError(self.describe(error, span, is_certain=False)) from error
-            self.pending[future] = span
-            future.add_done_callback(self.done.put)
+        if not spans:
+            return
+        try:
+            futures = self.session.submit(self.job.run, [self.task(span) for span in spans])
+            for future, span in zip(futures, spans, strict=True):
+                self.pending[future] = span
+                future.add_done_callback(self.done.put)
+        except Exception as error:
+            raise RuntimeError(self.describe(error, spans[0], is_certain=False)) from error
+
+    def task(self, span: _Span) -> Task:
+        points = self.points[span.start : span.stop]
+        carries = len(points) == 0 or span.misses >= MOST_MISSES
+        pickled = self.job.pickled if carries or len(self.job.pickled) <= SMALL_MODEL else None
+        return Task(self.job.key, pickled, points, self.extra, span.batch_size)
 
     def receive(self, future: Future[Any], span: _Span) -> Iterator[Outcome]:
         self.loading.discard(span.worker)
@@ -250,7 +271,9 @@ class _Batch:
         is_ours = isinstance(error, WorkerDiedError)
         what = str(error) if is_ours else f"the executor failed ({type(error).__name__}: {error})"
         if span.start == span.stop:
-            return f"{what} before it had loaded the model"
+            needs_guard = not IS_POSIX and self.session.settings.executor is None
+            guard = ". On Windows, put the run under `if __name__ == '__main__':`"
+            return f"{what} before it had loaded the model{guard if needs_guard else ''}"
         point = self.points[span.start].tolist()
         if not is_certain:
             return f"{what} with {self.unfinished} points unfinished, such as {point}"
