@@ -1,0 +1,230 @@
+"""Gives large jobs more and more address space, and prints what goes wrong before each one fits.
+
+    python tests/large_jobs.py [SCALE [PATTERN]]
+
+A job that lacks room must be refused before it has evaluated the model, and must never abort.
+"""
+
+import os
+import pickle
+import re
+import sys
+import tempfile
+import warnings
+
+import numpy as np
+import scipy.sparse
+from isolation import outcome
+
+import pullback as pb
+
+QUIET = {"seed": 1, "verbose": False}
+calls = []
+
+
+def log_density(xs):
+    calls.append(len(xs))
+    return -0.5 * np.einsum("...i,...i", xs, xs)
+
+
+def potential(xs):
+    return -log_density(xs)
+
+
+def wavy(xs):
+    return potential(xs) + np.sin(3 * np.sum(xs, axis=-1))
+
+
+def normal(dim):
+    return pb.Gaussian(np.zeros(dim))
+
+
+def noise(*shape):
+    return np.random.default_rng(1).random(shape)
+
+
+def problem(dim, qoi=None):
+    return pb.InferenceProblem(log_density, normal(dim), np.negative, qoi, vectorized=True)
+
+
+def chains(kernel, dim=2, count=1, draws=2, burn_in=0, **options):
+    target = problem(dim)
+    return lambda: pb.MultiChainMCMC(
+        target, kernel, draws, chains=count, burn_in=burn_in, **QUIET, **options
+    ).run()
+
+
+def bound(function, *arguments, **keywords):
+    return lambda: function(*arguments, **keywords)
+
+
+def independent(n, dim=2, **options):
+    return chains(pb.MHKernel(pb.IndependenceProposal(normal(dim))), dim, draws=n, **options)
+
+
+def saved(map):
+    map.save("map")
+    return bound(pb.Map.load, "map")
+
+
+def stored(n, read):
+    independent(n, store="store")()
+    return lambda: read(pb.load("store"))
+
+
+def train(rank, size, dim=3):
+    return bound(
+        pb.DIRT, wavy, normal(dim), basis=pb.Lagrange1(size), rank=rank, betas=[1], max_sweeps=1,
+        **QUIET,
+    )  # fmt: skip
+
+
+def jobs(n):
+    """For each job, a function that prepares it. Each handles some `n` numbers."""
+    side, walk = int(n**0.5), pb.MHProposal(1.0)
+    step = pb.MHKernel(walk)
+    kernels = {
+        "walk": step,
+        "pCN": pb.MHKernel(pb.CrankNicolsonProposal()),
+        "MALA": pb.MHKernel(pb.MALAProposal()),
+        "independence": pb.MHKernel(pb.CrankNicolsonProposal(1.0)),
+        "DR": pb.DRKernel(walk, stages=4),
+        "GMH": pb.GMHKernel(walk, 4),
+        "HMC": pb.HMCKernel(2),
+        "NUTS": pb.NUTSKernel(max_depth=3),
+        "DILI": pb.DILIKernel(max_rank=4),
+        "SMMALA": pb.SMMALAKernel(max_rank=4),
+        "tempering": pb.ParallelTempering(step, 4),
+        "DA": pb.DAKernel(step, log_density, subchain=2),
+    }
+    for name, kernel in kernels.items():
+        yield f"{name}, dim", lambda kernel=kernel: chains(kernel, dim=n // 4, burn_in=20)
+        yield f"{name}, chains", lambda kernel=kernel: chains(kernel, count=n // 32)
+        yield f"{name}, both", lambda kernel=kernel: chains(kernel, side // 2, side // 2)
+    adaptive = pb.MHKernel(pb.AMProposal(adapt_steps=1))
+    yield "AM, dim", lambda: chains(adaptive, dim=side // 2, count=4, draws=5)
+    yield "AM, chains", lambda: chains(adaptive, dim=8, count=n // 64, draws=5)
+    blocks = [(range(at, side, 8), step) for at in range(8)]
+    yield "Gibbs", lambda: chains(pb.GibbsKernel(blocks), side, side // 4)
+    yield "candidates", lambda: chains(pb.GMHKernel(walk, n // 16), dim=16)
+    yield "temperatures", lambda: chains(pb.ParallelTempering(step, side), dim=side)
+    yield "draws", lambda: independent(n)
+    yield "threads", lambda: bound(normal(2).random, n, threads=64)
+    yield "pcn", lambda: bound(pb.run_irt_pcn, potential, normal(1), n, **QUIET)
+    yield "importance", lambda: bound(pb.run_importance_sampling, wavy, normal(1), n, **QUIET)
+    batched = {"vectorized": True, **QUIET}
+    yield "Monte Carlo", lambda: bound(pb.run_monte_carlo, potential, normal(1), n, **batched)
+    yield "sample, ess", lambda: bound(pb.sample, log_density, normal(2), ess=n // 4, **batched)
+    few = {"max_evaluations": 4000, **batched}
+    yield "sample, dim", lambda: bound(pb.sample, log_density, normal(side), ess=10, **few)
+    yield "rare event", lambda: bound(pb.rare_event, potential, side / 2, normal(side), **few)
+    yield "joint map", lambda: bound(pb.JointMap, np.sin, normal(side // 4), 1.0, **few)
+    yield "DIRT, rank", lambda: train(side // 16, 63)
+    yield "DIRT, basis", lambda: train(side // 64, 1023)
+    yield "DIRT, dim", lambda: train(2, 3, side // 4)
+    box = {"bounds": [[0, 1]] * 3, "max_sweeps": 1, **batched}
+    yield "FTT, rank", lambda: bound(pb.FTT, wavy, rank=side // 16, basis=pb.Legendre(255), **box)
+    yield "FTT, errors", lambda: bound(pb.FTT, wavy, error_samples=n // 2, **box)
+    yield "Laplace", lambda: bound(pb.LowRankLaplace, log_density, normal(n // 32), np.negative)
+    levels = lambda: pb.MultilevelMonteCarlo([potential, wavy], normal(2), **batched)  # noqa: E731
+    yield "multilevel", lambda: bound(levels().run, num_samples=n // 2)
+    coupled = {"kernel": step, "burn_in": 0, "subchain": 1, **QUIET}
+    for name, dim, count, draws in (("draws", 8, 8, n // 64), ("chains", 32, n // 64, 2)):
+        yield f"multilevel chains, {name}", lambda dim=dim, count=count, draws=draws: bound(
+            pb.MultilevelMCMC([problem(dim)] * 2, chains=count, **coupled).run, num_samples=draws
+        )  # fmt: skip
+
+    def dense():
+        return np.eye(side) + 0.1
+
+    def banded():
+        return scipy.sparse.diags_array([-1.0, 3, -1], offsets=[-1, 0, 1], shape=(n // 4, n // 4))
+
+    yield "diagonal Gaussian", lambda: bound(pb.Gaussian, noise(n), 1.0)
+    yield "covariance", lambda: bound(pb.Gaussian, 0, dense())
+    yield "precision", lambda: bound(pb.Gaussian, 0, precision=dense())
+    yield "sparse precision", lambda: bound(pb.Gaussian, 0, precision=banded())
+    yield "dense covariance", lambda: bound(getattr, normal(side), "covariance")
+    yield "marginal", lambda: bound(pb.Gaussian(0, dense()).marginal, side - 1, "last")
+    yield "condition", lambda: bound(pb.Gaussian(0, dense()).condition, [0.0])
+    yield "Jacobian", lambda: bound(normal(side).eval_irt_jac, np.zeros((1, side)))
+    yield "prior", lambda: bound(pb.Prior, [pb.Normal(0, 1)] * (n // 16))
+    yield "likelihood", lambda: bound(pb.GaussianLikelihood, np.sin, noise(n), 1.0)
+    yield "affine piece", lambda: bound(pb.Piece.affine, dense())
+    yield "piece", lambda: bound(pb.Piece.elementwise("exp", n).gradient, noise(n), noise(n))
+    yield "piece's Jacobian", lambda: bound(pb.Piece.elementwise("exp", side).jacobian, noise(side))
+    kernel = lambda s, t: np.exp(-np.abs(s - t))  # noqa: E731
+    yield "expansion", lambda: bound(pb.KarhunenLoeve, kernel, noise(n // 64), energy=0.9)
+    yield "surrogate", lambda: bound(pb.Surrogate, noise(n // 4, 4), noise(n // 4))
+    yield "eval_irt", lambda: bound(normal(2).eval_irt, noise(n // 2, 2))
+    yield "eval_potential", lambda: bound(normal(n // 64).eval_potential, noise(64, n // 64))
+    yield "eval_cirt", lambda: bound(normal(2).eval_cirt, noise(n // 16, 1), noise(n // 16, 1))
+    yield "pullback", lambda: bound(normal(2).eval_irt_pullback, potential, noise(n // 2, 2))
+    yield "debias", lambda: bound(pb.run_independence_sampler, noise(n, 1), noise(n), noise(n))
+    yield "save", lambda: bound(pb.Gaussian(0, dense()).save, "map")
+    yield "load", lambda: saved(pb.Gaussian(0, dense()))
+    yield "load a train", lambda: saved(train(side // 16, 63)())
+    yield "stream", lambda: independent(n, store=tempfile.mkdtemp(dir="."))
+    yield "stored result", lambda: stored(n, pb.StoredRun.result)
+    yield "stored summary", lambda: stored(n, pb.StoredRun.summary)
+    yield "pickle", lambda: bound(pickle.dumps, independent(n)())
+    yield "unpickle", lambda: bound(pickle.loads, pickle.dumps(independent(n)()))
+    for function in (pb.ess, pb.rhat, pb.mpsrf, pb.SampleEstimator):
+        yield function.__name__, lambda function=function: bound(function, noise(2, n // 2, 1))
+    yield "mpsrf, dim", lambda: bound(pb.mpsrf, noise(2, side, side // 2))
+    for function in (pb.pareto_k, pb.Divergences):
+        yield function.__name__, lambda function=function: bound(function, noise(n))
+    results = {
+        "chain": lambda: independent(n // 2)(),
+        "wide": lambda: pb.SampleEstimator(noise(1, 12, n // 12)),
+        "weighted": lambda: pb.SampleEstimator(noise(n, 1), noise(n)),
+        "levels": lambda: levels().run(num_samples=n // 2),
+    }
+    reads = {
+        "repr": repr,
+        "summary": lambda result: result.summary(),
+        "ess": lambda result: result.ess,
+        "error": lambda result: result.standard_error(),
+        "quantile": lambda result: result.quantile([0.1, 0.5]),
+        "transformed": lambda result: result.transformed(np.sin, vectorized=True),
+    }
+    for kind, make in results.items():
+        for name, read in reads.items():
+            yield f"{kind} {name}", lambda make=make, read=read: bound(read, make())
+
+
+def refusal(job):
+    """None if the job was done, and else how it was refused."""
+    calls.clear()
+    try:
+        job()
+    except (ValueError, MemoryError, RuntimeError) as error:
+        if isinstance(error, MemoryError) or re.search("memory|start .* threads", str(error)):
+            return "late" if sum(calls) > 1 else "refused"
+        raise
+    return None
+
+
+def sweep(prepare, size):
+    job, room, found = prepare(), size // 4, {}
+    while room < 400 * size:
+        ending = outcome(lambda: refusal(job), room)
+        if ending is None:
+            break
+        found.setdefault(ending[:60] if "alloc" not in ending else "abort", []).append(round(room/size, 1))
+        room = int(room * 1.3)
+    return f"{room / size:.1f} " + str({k: (v[0], v[-1]) for k, v in found.items()})
+
+
+def main(n=2_000_000, pattern=""):
+    warnings.simplefilter("ignore")
+    for name, prepare in jobs(int(n)):
+        if re.search(pattern, name):
+            with tempfile.TemporaryDirectory() as folder:
+                os.chdir(folder)
+                import time; t = time.time()
+                print(name, outcome(lambda prepare=prepare: sweep(prepare, 8 * int(n)), None, None), f"{time.time() - t:.1f}s", flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
