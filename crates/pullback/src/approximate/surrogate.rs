@@ -7,12 +7,14 @@ use crate::distribution::Gaussian;
 use crate::map::Map;
 use crate::math::sums::dot;
 use crate::model::Model;
-use crate::run::{Error, Result, with_scratch};
+use crate::run::{Error, Result, check_room, with_scratch};
 
 const MOST_TERMS: usize = 500;
 const HIGHEST_DEGREE: usize = 6;
 /// A fit takes about a second with this many points and the most terms. Of more, it takes a share.
 const MOST_POINTS: usize = 3000;
+/// The squares of smaller coordinates are finite.
+const LARGEST_COORDINATE: f64 = 1e150;
 /// Keeps the coefficients bounded where the points do not determine them.
 const RIDGE: f64 = 1e-6;
 
@@ -34,9 +36,13 @@ impl Surrogate {
         if dim == 0 || points.len() != values.len().saturating_mul(dim) {
             return Err(Error::invalid("values", "must have one entry for each point"));
         }
-        if points.iter().any(|x| !x.is_finite()) || values.contains(&f64::INFINITY) {
-            return Err(Error::invalid("points", "must be finite, and their values below +inf"));
+        if !points.iter().all(|x| x.abs() < LARGEST_COORDINATE) {
+            return Err(Error::invalid("xs", "must be finite, and below 1e150 in size"));
         }
+        if values.contains(&f64::INFINITY) {
+            return Err(Error::invalid("values", "must be below +inf"));
+        }
+        check_room("xs", 3.0 * points.len() as f64 + 8.0 * values.len() as f64)?;
         let polynomial = Polynomial::fit(points, values, &Polynomial::weights(values, dim))?;
         Ok(Self { polynomial, ceiling: highest(values) + 0.5 * bulk(dim) })
     }
@@ -55,7 +61,7 @@ impl Surrogate {
 impl Model for Surrogate {
     fn evaluate(&self, points: &[f64], values: &mut [f64]) -> Result<()> {
         if points.len() != values.len() * self.dim() {
-            let (own, given) = (self.dim(), points.len() / values.len());
+            let (own, given) = (self.dim(), points.len() / values.len().max(1));
             return Err(Error::invalid("surrogate", format!("has {own} variables, not {given}")));
         }
         for (point, value) in points.chunks_exact(self.dim()).zip(values) {

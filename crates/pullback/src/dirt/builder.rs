@@ -37,6 +37,7 @@ pub fn build(
     monitor: &dyn Monitor,
 ) -> Result<(Composition, BuildReport)> {
     options.check(first_guess.dim())?;
+    check_room_for_trains(options, first_guess.dim())?;
     let seed = seed_or_fresh(options.seed);
     let evaluator = Evaluator::new(potential, Returns::Potential, options.on_error);
     let mut target = Target::new(evaluator, Covers::Posterior, first_guess, monitor);
@@ -46,6 +47,17 @@ pub fn build(
     let mut builder = Builder::new(target, options, stream)?;
     let stop = builder.run()?;
     builder.finish(stop, seed)
+}
+
+/// Refuses a fixed rank whose trains cannot fit, before the model is called. In a subspace, their
+/// dimension is not yet known.
+fn check_room_for_trains(options: &DirtOptions, dim: usize) -> Result<()> {
+    if options.rank.is_none() || options.subspace.is_some() {
+        return Ok(());
+    }
+    let (bases, max_sweeps, _) = options.trains_in(dim)?;
+    let growth = Effort::new(options, max_sweeps, options.tolerance_in(dim)).growth(0, dim);
+    TrainCross::new(&bases).cross.check_room(growth, options.betas.as_ref().map_or(1, Vec::len))
 }
 
 pub struct Builder<'a> {
@@ -196,14 +208,7 @@ impl<'a> Builder<'a> {
         let (bases, max_sweeps, usual_ratio) = options.trains_in(dim)?;
         let mut cross = TrainCross::new(&bases);
         cross.rounding = options.rounding;
-        let mut effort = Effort {
-            fixed_rank: options.rank,
-            max_rank: options.max_rank,
-            max_sweeps,
-            tolerance: self.tolerance,
-            defensive: options.defensive,
-            extended: options.extended,
-        };
+        let mut effort = Effort::new(options, max_sweeps, self.tolerance);
         loop {
             if self.hellinger > self.hopeless && self.bridge.beta < 1.0 {
                 return Ok(Stop::NoProgress);

@@ -1,9 +1,9 @@
 //! Fits one train layer: sweeps of cross approximation, each judged on fresh draws.
 
-use super::Ratio;
 use super::bridge::Bridge;
 use super::pool::{Pool, Samples, Shares, choose};
 use super::target::{Target, transport};
+use super::{DirtOptions, Ratio};
 use crate::map::{Direction, Layer, TrainLayer};
 use crate::math::sums::log_add;
 use crate::run::{Result, Stream, fill_normal, zeros};
@@ -185,6 +185,11 @@ impl Task<'_> {
 }
 
 impl Effort {
+    pub fn new(options: &DirtOptions, max_sweeps: usize, tolerance: f64) -> Self {
+        let DirtOptions { rank: fixed_rank, max_rank, defensive, extended, .. } = *options;
+        Self { fixed_rank, max_rank, max_sweeps, tolerance, defensive, extended }
+    }
+
     /// More than a sweep can use, since probes that share their nodes count once.
     fn probe_count(self) -> usize {
         32 + 16 * self.fixed_rank.unwrap_or(0)

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Reduction;
 use crate::model::OnError;
-use crate::run::{Error, Result};
+use crate::run::{Error, Result, check_room, numbers_in};
 use crate::tensor::Basis;
 
 /// With this few variables, trains are cheap and can follow nearly anything.
@@ -13,6 +13,8 @@ const MAX_DIM: usize = 4096;
 const MAX_RANK: usize = 256;
 const MAX_LAYERS: usize = 1000;
 const MAX_SWEEPS: usize = 100;
+/// A build holds about this many points of the full space at once, copies included.
+const POINTS_HELD: usize = 16_000;
 
 /// What the layer that leads from bridge density πₖ to πₖ₊₁ approximates.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -160,7 +162,7 @@ impl DirtOptions {
 
 pub fn check_dim(dim: usize) -> Result<()> {
     if (1..=MAX_DIM).contains(&dim) {
-        return Ok(());
+        return check_room("prior", numbers_in(&[POINTS_HELD, dim]));
     }
     Err(Error::invalid("prior", format!("must have from 1 to {MAX_DIM} variables, not {dim}")))
 }

@@ -8,7 +8,10 @@ use crate::map::{Composition, Direction, Layer, Map, Subspace, apply, through_la
 use crate::math::normal;
 pub use crate::model::Extra;
 use crate::model::{Evaluator, Tally};
-use crate::run::{Error, Monitor, Purpose, Result, Stream, fill_normal, for_each, stream, zeros};
+use crate::run::{
+    Error, Monitor, Purpose, Result, Stream, check_room, fill_normal, for_each, numbers_in, stream,
+    zeros,
+};
 
 /// Points in one parallel task of [`transport`].
 const TASK_POINTS: usize = 256;
@@ -210,8 +213,11 @@ impl<'a> Target<'a> {
             Extra::Gradient => dim,
             Extra::Residuals => self.evaluator.model().residual_count(),
         };
-        let mut extras = zeros("data", &[count, width])?;
         self.reserve(count)?;
+        // The model and the caller make copies of both.
+        let name = if width > dim { "data" } else { "prior" };
+        check_room(name, numbers_in(&[3, count, dim + width]))?;
+        let mut extras = zeros("data", &[count, width])?;
         let mut xs = zeros("prior", &[us.len()])?;
         let (mut potentials, mut values) = (vec![0.0; count], vec![0.0; count]);
         let (images, own) = (Some(&mut xs[..]), Some(&mut potentials[..]));

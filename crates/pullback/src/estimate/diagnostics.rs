@@ -1,6 +1,5 @@
 //! Effective sample sizes and R-hat.
 
-use super::Draws;
 use super::autocorrelation::{Centred, largest_ess};
 use super::lag_sums::LagSums;
 use super::moments::Cloud;
@@ -8,6 +7,7 @@ use super::multivariate::{batch_len, batch_means, multivariate_ess};
 use super::quantiles::sorted_quantile;
 use super::ranks::{Scores, fold, sort_into};
 use crate::math::sums::first_not_finite;
+use super::{Draws, SampleEstimator};
 use crate::run::{Result, Spares};
 
 /// Half of a shorter chain has too few lags to show any correlation.
@@ -105,15 +105,14 @@ pub fn diagnose(draws: &Draws) -> Vec<Diagnostics> {
 /// The effective sample size of each coordinate: 0 if a chain is constant or has fewer than 10
 /// draws, and at most N log₁₀ N for N draws.
 pub fn ess(draws: &Draws, method: EssMethod) -> Result<Vec<f64>> {
+    draws.check_room()?;
     let (len, count) = (draws.chain_len(), split_count(draws) as f64);
     let sizes = match method {
         EssMethod::Bulk => {
             map_ranked(draws, 0.0, |mut ranked, lags| count / ranked.bulk().time(lags))
         }
         EssMethod::Tail => map_ranked(draws, 0.0, |mut ranked, lags| ranked.ess_tail(lags)),
-        EssMethod::Mean => {
-            map_split(draws, 0.0, |_, split, lags| count / rescaled(split, len).time(lags))
-        }
+        EssMethod::Mean => mean_ess(draws),
         EssMethod::Wolff => {
             map_split(draws, 0.0, |_, split, lags| count / rescaled(split, len).wolff_time(lags))
         }
@@ -129,6 +128,12 @@ pub fn ess(draws: &Draws, method: EssMethod) -> Result<Vec<f64>> {
         EssMethod::MultiBatch => vec![multivariate_ess(draws)?; draws.dim()],
     };
     Ok(sizes.into_iter().map(|size| size.min(largest_ess(draws))).collect())
+}
+
+/// [`ess`] by [`EssMethod::Mean`], which cannot fail.
+pub(super) fn mean_ess(draws: &Draws) -> Vec<f64> {
+    let (len, count, most) = (draws.chain_len(), split_count(draws) as f64, largest_ess(draws));
+    map_split(draws, 0.0, |_, split, lags| (count / rescaled(split, len).time(lags)).min(most))
 }
 
 /// The R-hat of each coordinate: infinite if a chain is constant or has fewer than 10 draws.

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::math::sums::first_not_finite;
-use crate::run::{Error, Result, Spares, for_each, thread_count, zeros};
+use crate::run::{Error, Result, Spares, check_room, for_each, thread_count, zeros};
 
 /// Fewer numbers than this are not worth waking threads for.
 const WORTH_THREADS: usize = 20_000;
@@ -13,6 +13,9 @@ const WORTH_THREADS: usize = 20_000;
 const COLUMNS_A_PASS: usize = 4;
 /// Points whose lines stay in the cache until each of those columns has been taken from them.
 const GATHERED_POINTS: usize = 128;
+/// The room that a coordinate's name takes, and its row of a summary, in numbers.
+pub(crate) const NAME_NUMBERS: f64 = 10.0;
+const ROW_NUMBERS: f64 = 50.0;
 
 /// Draws in the order (chain, draw, coordinate).
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -39,6 +42,7 @@ impl Draws {
         if let Some(value) = first_not_finite(&values) {
             return Err(Error::invalid("draws", format!("must be finite, but holds {value}")));
         }
+        check_room("draws", NAME_NUMBERS * dim as f64)?;
         Ok(Self::from_run(values, chains, dim, None))
     }
 
@@ -114,6 +118,18 @@ impl Draws {
         self.points().map(|point| point[coordinate]).collect()
     }
 
+    /// The most numbers that one thread needs for the diagnostics of chains of this shape: a few
+    /// columns, their ranks, and the Fourier transforms of one chain.
+    pub(crate) fn diagnostics_room(chains: usize, len: usize, dim: usize) -> f64 {
+        Self::quantiles_room(chains, len, dim) + (4.0 * chains as f64 + 14.0) * len as f64
+    }
+
+    /// The same for a summary that has no diagnostics of chains.
+    pub(crate) fn quantiles_room(chains: usize, len: usize, dim: usize) -> f64 {
+        let columns = (COLUMNS_A_PASS.min(dim) + 5) as f64;
+        columns * chains as f64 * len as f64 + ROW_NUMBERS * dim as f64
+    }
+
     /// The given coordinates of every draw.
     pub(super) fn select(&self, coordinates: &[usize]) -> Result<Self> {
         if coordinates.is_empty() || coordinates.iter().any(|&at| at >= self.dim()) {
@@ -129,6 +145,7 @@ impl Draws {
                 selected.iter_mut().zip(coordinates).for_each(|(value, &at)| *value = point[at]);
             }
         }
+        check_room("coordinates", NAME_NUMBERS * coordinates.len() as f64)?;
         let names = coordinates.iter().map(|&at| self.names[at].clone()).collect();
         Ok(Self { values, chains: self.chains, names })
     }
@@ -156,8 +173,10 @@ impl Draws {
             })
         };
         let mut slots: Vec<Option<T>> = (0..self.dim()).map(|_| None).collect();
-        if self.values.len() >= WORTH_THREADS {
-            // If threads cannot be started, the slots stay empty and are filled below.
+        let room = Self::diagnostics_room(self.chains, self.chain_len(), self.dim());
+        let threads = thread_count().min(self.dim().div_ceil(width)) as f64;
+        // Where memory is too short for all threads, the slots stay empty and are filled below.
+        if self.values.len() >= WORTH_THREADS && check_room("draws", threads * room).is_ok() {
             let _ = for_each(slots.chunks_mut(width).enumerate(), |group| {
                 fill(group);
                 Ok(())

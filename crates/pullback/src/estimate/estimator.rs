@@ -1,12 +1,13 @@
 //! Moments, quantiles and standard errors, for plain and weighted draws.
 
 use super::Tabulation;
+use super::diagnostics::mean_ess;
 use super::moments::{Cloud, unbiased};
 use super::quantiles::quantiles;
 use super::running::running;
 use super::{Dependence, Diagnostics, Draws, EssMethod, Running, Samples, Summary, diagnose, ess};
 use crate::model::Quantity;
-use crate::run::{Error, Result};
+use crate::run::{Error, Result, check_room, numbers_in};
 
 /// The most draws that a function of them is given at once.
 const FUNCTION_BATCH: usize = 4096;
@@ -29,6 +30,14 @@ pub trait SampleEstimator {
     /// How the draws depend on each other. Weighted draws are never Markov chains.
     fn dependence(&self) -> Dependence {
         if self.weights().is_some() { Dependence::Independent } else { Dependence::Markov }
+    }
+
+    /// Refuses draws whose summary and diagnostics would not fit in memory. The methods that return
+    /// no `Result` take that for granted.
+    fn check_room(&self) -> Result<()> {
+        let (draws, is_markov) = (self.draws(), self.dependence() == Dependence::Markov);
+        let room = if is_markov { Draws::diagnostics_room } else { Draws::quantiles_room };
+        check_room("the summary of the draws", room(draws.chains(), draws.chain_len(), draws.dim()))
     }
 
     /// The mean.
@@ -90,8 +99,10 @@ pub trait SampleEstimator {
         if let Some(level) = levels.iter().find(|level| !(0.0..=1.0).contains(*level)) {
             return Err(Error::invalid("q", format!("must be from 0 to 1, not {level}")));
         }
-        let weights = self.weights();
-        let columns = self.draws().map_columns(|column| quantiles(column, weights, levels));
+        let (draws, weights) = (self.draws(), self.weights());
+        let room = Draws::quantiles_room(1, draws.len(), draws.dim());
+        check_room("the quantiles' workspace", room + numbers_in(&[3, levels.len(), draws.dim()]))?;
+        let columns = draws.map_columns(|column| quantiles(column, weights, levels));
         Ok((0..levels.len()).flat_map(|at| columns.iter().map(move |all| all[at])).collect())
     }
 
@@ -112,6 +123,7 @@ pub trait SampleEstimator {
     fn transformed(&self, qoi: &dyn Quantity) -> Result<Samples> {
         let (cloud, draws) = (cloud(self), self.draws());
         let kept = |row: usize| cloud.weight(row) > 0.0;
+        check_room("function", numbers_in(&[4, FUNCTION_BATCH.min(draws.len()), draws.dim()]))?;
         let (mut table, mut batch) = (Tabulation::new(qoi, draws.dim(), draws.len()), Vec::new());
         if cloud.weights.is_none() {
             let mut batches = draws.values().chunks(FUNCTION_BATCH * draws.dim());
@@ -128,12 +140,12 @@ pub trait SampleEstimator {
             }
             table.spread(kept);
         }
-        Ok(alike(self, table.finish(draws.chains())))
+alike(self, table.finish(draws.chains()))
     }
 
     /// The given coordinates alone, as an estimator with the same weights and chains.
     fn block(&self, coordinates: &[usize]) -> Result<Samples> {
-        Ok(alike(self, self.draws().select(coordinates)?))
+        alike(self, self.draws().select(coordinates)?)
     }
 
     /// The estimate from the first `stride`, 2 `stride`, ... and lastly all draws of every chain.
@@ -163,9 +175,7 @@ pub trait SampleEstimator {
     fn standard_error(&self) -> Vec<f64> {
         let cloud = cloud(self);
         match self.dependence() {
-            Dependence::Markov => {
-                self.standard_error_by(EssMethod::Mean).expect("these are chains")
-            }
+            Dependence::Markov => errors_of_chains(self, mean_ess(self.draws())),
             Dependence::Independent => cloud.error_of_groups(&cloud.frame(), 1),
             Dependence::Replicates => {
                 cloud.error_of_groups(&cloud.frame(), self.draws().chain_len())
@@ -179,8 +189,7 @@ pub trait SampleEstimator {
             let reason = "works on ranks, so it does not measure the error of a mean";
             return Err(Error::invalid("method", reason));
         }
-        let sizes = ess(self.markov_chains()?, method)?;
-        Ok(self.sd().into_iter().zip(sizes).map(|(sd, size)| chain_error(sd, size)).collect())
+        Ok(errors_of_chains(self, ess(self.markov_chains()?, method)?))
     }
 
     /// The draws, for a diagnostic that holds for Markov chains alone.
@@ -211,14 +220,19 @@ pub(super) fn chain_error(sd: f64, ess: f64) -> f64 {
     if ess > 0.0 { sd / ess.sqrt() } else { f64::INFINITY }
 }
 
+fn errors_of_chains<E: SampleEstimator + ?Sized>(estimator: &E, sizes: Vec<f64>) -> Vec<f64> {
+    estimator.sd().into_iter().zip(sizes).map(|(sd, size)| chain_error(sd, size)).collect()
+}
+
 pub(super) fn cloud<E: SampleEstimator + ?Sized>(estimator: &E) -> Cloud<'_> {
     let draws = estimator.draws();
     Cloud { values: draws.values(), dim: draws.dim(), weights: estimator.weights() }
 }
 
-fn alike<E: SampleEstimator + ?Sized>(estimator: &E, draws: Draws) -> Samples {
+fn alike<E: SampleEstimator + ?Sized>(estimator: &E, draws: Draws) -> Result<Samples> {
+    check_room("weights", estimator.weights().map_or(0, <[f64]>::len) as f64)?;
     let weights = estimator.weights().map(<[f64]>::to_vec);
-    Samples { draws, weights, dependence: estimator.dependence() }
+    Ok(Samples { draws, weights, dependence: estimator.dependence() })
 }
 
 pub(crate) fn checked_order(order: usize) -> Result<i32> {

@@ -37,6 +37,7 @@ pub(crate) use bridge::bridge_evidence;
 pub use diagnostics::{Diagnostics, EssMethod, RhatMethod, diagnose, ess, rhat};
 pub use divergence::Divergences;
 pub use draws::Draws;
+pub(crate) use draws::NAME_NUMBERS;
 pub use estimator::SampleEstimator;
 pub(crate) use estimator::{checked_order, mean_variance_kurtosis};
 pub use multivariate::mpsrf;

@@ -5,7 +5,7 @@ use faer::{Accum, MatMut, MatRef, Par};
 
 use super::autocorrelation::sum_pairs;
 use crate::math::column::vectorised;
-use crate::run::{Result, zeros};
+use crate::run::{Result, check_room, numbers_in, zeros};
 
 /// Short points are summed several at a time, so that the loop has about this many lanes.
 const TILE: usize = 64;
@@ -120,6 +120,7 @@ impl Cloud<'_> {
     /// Σ wᵢ zᵢ zᵢᵀ.
     pub fn scatter(self, frame: &Frame) -> Result<Vec<f64>> {
         let dim = self.dim;
+        check_room("the covariance", numbers_in(&[dim + 2 * SCATTER_BLOCK, dim]))?;
         let mut scatter = zeros("the covariance", &[dim, dim])?;
         let mut block = vec![0.0; self.values.len().min(SCATTER_BLOCK * dim)];
         let factors: Vec<f64> = frame.unit.iter().map(|unit| unit.recip()).collect();

@@ -4,8 +4,8 @@ use faer::linalg::triangular_solve::solve_lower_triangular_in_place;
 use faer::{Mat, MatRef, Par, Side};
 
 use super::moments::{Cloud, Frame};
-use super::{Draws, EssMethod, ess};
-use crate::run::{Error, Result};
+use super::{Draws, EssMethod, SampleEstimator, ess};
+use crate::run::{Error, Result, check_room, numbers_in};
 
 /// A coordinate with less than this share of its variance to itself depends on the others.
 const DEPENDENT: f64 = 1e-12;
@@ -36,6 +36,7 @@ pub(super) fn multivariate_ess(draws: &Draws) -> Result<f64> {
     if least == 0.0 || (size as f64) < time.max(1.0) {
         return Ok(0.0);
     }
+    check_room("the covariance", numbers_in(&[4, dim, dim]))?;
     let all = Cloud { values: draws.values(), dim, weights: None };
     let (frame, means) = (all.frame(), batch_means(draws.values(), dim, len, size));
     let log_determinant = |cloud: Cloud| -> Result<f64> {
@@ -58,11 +59,13 @@ pub(super) fn multivariate_ess(draws: &Draws) -> Result<f64> {
 pub fn mpsrf(draws: &Draws) -> Result<f64> {
     let (dim, len, count) = (draws.dim(), draws.chain_len(), 2 * draws.chains());
     let half = len / 2;
+    draws.check_room()?;
     if !draws.map_columns(|column| super::diagnostics::is_usable(column, len)).iter().all(|&ok| ok)
         || count * (half - 1) <= dim
     {
         return Ok(f64::INFINITY);
     }
+    check_room("the covariance", numbers_in(&[5, dim, dim + count]))?;
     let overall = Cloud { values: draws.values(), dim, weights: None }.frame();
     let (mut within, mut means) = (crate::run::zeros("the covariance", &[dim, dim])?, Vec::new());
     let (n, m) = (half as f64, count as f64);

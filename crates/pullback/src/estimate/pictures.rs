@@ -3,7 +3,7 @@
 use super::SampleEstimator;
 use super::lag_sums::LagSums;
 use super::ranks::sort_with_positions;
-use crate::run::{Error, Result};
+use crate::run::{Error, Result, check_room, numbers_in};
 
 /// The share of draws that is left out at each end, so that one outlier cannot flatten a picture.
 const TAIL: f64 = 0.001;
@@ -32,6 +32,7 @@ impl Histogram {
 pub fn histograms(estimator: &dyn SampleEstimator, bins: usize) -> Result<Vec<Histogram>> {
     let (draws, weights) = (estimator.draws(), estimator.weights());
     check_count("bins", bins)?;
+    check_room("bins", numbers_in(&[draws.dim(), bins]))?;
     let ends = estimator.quantiles(&[TAIL, 1.0 - TAIL])?;
     let of = |at: usize| {
         let (low, high) = (ends[at], ends[draws.dim() + at]);
@@ -152,6 +153,7 @@ fn smooth(counts: &[f64], effective: f64) -> Vec<f64> {
 pub fn rank_histograms(estimator: &dyn SampleEstimator, bins: usize) -> Result<Vec<f64>> {
     let draws = estimator.markov_chains()?;
     check_count("bins", bins)?;
+    check_tables(draws, bins)?;
     let (len, width) = (draws.chain_len(), draws.len() as f64 / bins as f64);
     let tables = draws.map_columns(|column| {
         let (mut table, mut below) = (vec![0.0; draws.chains() * bins], 0.0);
@@ -178,6 +180,7 @@ pub fn autocorrelations(estimator: &dyn SampleEstimator, lags: usize) -> Result<
     if !(1..=len).contains(&lags) {
         return Err(Error::invalid("lags", format!("must be from 1 to {len}, not {lags}")));
     }
+    check_tables(draws, lags)?;
     let tables = draws.map_columns(|column| {
         let (mut sums, mut table) = (LagSums::default(), Vec::new());
         for chain in column.chunks_exact_mut(len) {
@@ -211,6 +214,12 @@ pub fn resample(weights: &[f64], count: usize) -> Vec<usize> {
         rows.resize((reach as usize).clamp(rows.len(), count), row);
     }
     rows
+}
+
+/// Refuses `len` numbers for each coordinate and chain, if they do not fit in memory.
+fn check_tables(draws: &super::Draws, len: usize) -> Result<()> {
+    let work = super::Draws::diagnostics_room(draws.chains(), draws.chain_len(), draws.dim());
+    check_room("the plot", work + numbers_in(&[3, draws.dim(), draws.chains(), len]))
 }
 
 fn check_count(name: &str, count: usize) -> Result<()> {

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::{Draws, SampleEstimator, WeightTally};
-use crate::run::{Error, Result};
+use crate::run::{Error, Result, check_room};
 
 /// How draws depend on each other. It decides how their Monte Carlo error is found.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,6 +60,7 @@ impl Samples {
 
     /// Independent draws with the logarithms of their weights, at any offset.
     pub fn log_weighted(draws: Draws, log_weights: &[f64]) -> Result<Self> {
+        check_room("log_weights", log_weights.len() as f64)?;
         let tally = WeightTally::of(log_weights)?;
         let weights = log_weights.iter().map(|&log_weight| tally.normalise(log_weight)).collect();
         Self::normalised("log_weights", draws, weights)

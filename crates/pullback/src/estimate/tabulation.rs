@@ -1,11 +1,13 @@
 //! The values of a quantity of interest at many points.
 
-use super::Draws;
+use super::{Draws, NAME_NUMBERS};
 use crate::model::{Quantity, check_quantity_width};
-use crate::run::{Error, Result, for_each, thread_count, zeros};
+use crate::run::{Error, Result, check_room_beside, for_each, numbers_in, thread_count, zeros};
 
 /// Several tasks a thread even out points of unequal cost.
 const TASKS_PER_THREAD: usize = 4;
+/// No caller adds more rows at once.
+const LARGEST_BATCH: usize = 4096;
 
 /// A table with a row of outputs for each point, filled from the top.
 pub(crate) struct Tabulation<'a> {
@@ -16,12 +18,14 @@ pub(crate) struct Tabulation<'a> {
     values: Vec<f64>,
     /// The rows filled so far.
     pub done: usize,
+    /// The numbers that the caller has allocated, and will fill along with the table.
+    pub unwritten: f64,
 }
 
 impl<'a> Tabulation<'a> {
     /// An empty table for up to `rows` points of `dim` coordinates.
     pub fn new(qoi: &'a dyn Quantity, dim: usize, rows: usize) -> Self {
-        Self { qoi, dim, rows, width: 0, values: Vec::new(), done: 0 }
+        Self { qoi, dim, rows, width: 0, values: Vec::new(), done: 0, unwritten: 0.0 }
     }
 
     /// Adds a row for each point. If the quantity fails, the rows before that point are kept.
@@ -32,6 +36,10 @@ impl<'a> Tabulation<'a> {
             let mut outputs = Vec::new();
             qoi.evaluate(&points[..dim], dim, &mut outputs)?;
             check_quantity_width(outputs.len(), outputs.len())?;
+            // A batch's outputs are held twice more.
+            let room = numbers_in(&[self.rows + 3 * self.rows.min(LARGEST_BATCH), outputs.len()]);
+            let names = NAME_NUMBERS * 2.0 * outputs.len() as f64;
+            check_room_beside("qoi", room + names, self.unwritten)?;
             self.values = zeros("qoi", &[self.rows, outputs.len()])?;
             self.width = outputs.len();
             self.push(&outputs);

@@ -8,7 +8,7 @@ use crate::map::Record;
 use crate::math::column::vectorised;
 use crate::math::sums::combine;
 use crate::math::sums::sum_over;
-use crate::run::{Error, Result, Stream, fill_normal};
+use crate::run::{Error, Result, Stream, TRUSTED, check_room, fill_normal, numbers_in, reserve};
 
 /// How far given vectors may be from orthonormal. It admits those computed in single precision.
 const ORTHONORMAL_TOLERANCE: f64 = 1e-4;
@@ -44,6 +44,11 @@ impl Truncation {
             return Err(Error::invalid("max_rank", "must be at least 1"));
         }
         Ok(self)
+    }
+
+    /// The most numbers that eigenvectors of `dim` entries can take without a check of their own.
+    pub(crate) fn unchecked_numbers(self, dim: usize) -> f64 {
+        numbers_in(&[self.max_rank.min(dim), dim]).min(TRUSTED)
     }
 
     /// A warning if `pairs` may lack directions that pass the threshold.
@@ -87,6 +92,7 @@ impl Eigenpairs {
         if let Some(value) = values.iter().find(|value| !value.is_finite()) {
             return Err(Error::invalid("eigenvalues", format!("must be finite, not {value}")));
         }
+        check_room("eigenvectors", numbers_in(&[2, values.len() + 1, dim]))?;
         let mut pairs = Self { values: values.to_vec(), ..Self::none(dim) };
         for (index, given) in vectors.chunks_exact(dim).enumerate() {
             let mut vector = given.to_vec();
@@ -133,6 +139,7 @@ impl Eigenpairs {
             return Err(Error::invalid("dim", "must be at least 1"));
         }
         let most = dim.min(max_rank.saturating_mul(2).saturating_add(SPARE_VECTORS));
+        check_room("dim", numbers_in(&[8, dim]))?;
         // Row i of `projected` is qⱼᵀ H qᵢ for j ≤ i.
         let (mut basis, mut projected) = (Vec::new(), Vec::<Vec<f64>>::new());
         let (mut vector, mut image) = (vec![0.0; dim], vec![0.0; dim]);
@@ -147,6 +154,7 @@ impl Eigenpairs {
             if !size.is_finite() {
                 return Err(Error::invalid("action", "must give finite numbers"));
             }
+            reserve("max_rank", &mut basis, dim)?;
             basis.extend_from_slice(&vector);
             projected.push(basis.chunks_exact(dim).map(|q| dot(q, &image)).collect());
             is_fruitful |= dot(&vector, &image).abs() > threshold;
@@ -173,6 +181,11 @@ impl Eigenpairs {
     /// The eigenvalues of `small` from the highest down, each with the combination of the rows of
     /// `basis` that its eigenvector gives.
     pub(super) fn combining(dim: usize, basis: &[f64], small: &Mat<f64>) -> Result<Self> {
+        // Those that are retained are copied, into a list that grows.
+        check_room(
+            "the rank",
+            3.0 * basis.len() as f64 + numbers_in(&[4, small.nrows(), small.nrows()]),
+        )?;
         let eigen = (small.self_adjoint_eigen(Side::Lower))
             .map_err(|_| Error::Failed("the eigenvalues did not converge".into()))?;
         let mut pairs = Self { vectors: vec![0.0; basis.len()], ..Self::none(dim) };

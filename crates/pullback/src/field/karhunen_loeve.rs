@@ -8,7 +8,7 @@ use super::{Eigenpairs, dot};
 use crate::map::{Affine, Map, Record, Subset};
 use crate::math::column::vectorised;
 use crate::math::sums::combine;
-use crate::run::{Error, Result, zeros};
+use crate::run::{Error, Result, check_room, numbers_in, reserve, zeros};
 
 /// The share of the variance to be left out that the factorisation may lose.
 const FACTOR_LOSS: f64 = 0.1;
@@ -69,19 +69,21 @@ impl KarhunenLoeve {
             let reason = format!("must be above 0 and at most 1, not {energy}");
             return Err(Error::invalid("energy", reason));
         }
+        check_room("points", numbers_in(&[8, count]))?;
         let weights = weights.map_or(vec![1.0 / count as f64; count], <[f64]>::to_vec);
         if weights.len() != count || !weights.iter().all(|w| *w > 0.0 && w.is_finite()) {
             let reason = format!("must hold {count} positive numbers, one for each point");
             return Err(Error::invalid("weights", reason));
         }
         let total = dot(&weights, variances);
-        if !(total > 0.0 && total.is_finite()) || variances.iter().any(|&variance| variance < 0.0) {
+        if !(total > 0.0 && total.is_normal()) || variances.iter().any(|&variance| variance < 0.0) {
             let reason = "must give variances that are finite, not negative and not all zero";
             return Err(Error::invalid("kernel", reason));
         }
         let loss = total * (FACTOR_LOSS * (1.0 - energy)).max(ROUNDING);
         let factor = pivoted_cholesky(variances, column, &weights, loss)?;
 
+check_room("energy", 2.0 * factor.len() as f64)?;
         let lower = MatRef::from_column_major_slice(&factor, count, factor.len() / count);
         let weighted = Mat::from_fn(count, lower.ncols(), |i, j| weights[i] * lower[(i, j)]);
         let gram = weighted.transpose() * lower;
@@ -227,6 +229,7 @@ fn pivoted_cholesky(
             return Err(Error::invalid("kernel", "must be symmetric and positive semidefinite"));
         }
         left[pivot] = 0.0;
+        reserve("energy, for so many points,", &mut factor, count)?;
         factor.extend(next);
     }
     Ok(factor)

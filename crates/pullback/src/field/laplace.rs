@@ -6,7 +6,7 @@ use super::{Eigenpairs, Hessian, Truncation, add_scaled, dot};
 use crate::map::{Map, ReadMap, Record, add_ratios};
 use crate::math::normal;
 use crate::model::{InferenceProblem, Model, OnError, States, Target};
-use crate::run::{Error, Monitor, Purpose, Result, fill_normal, stream};
+use crate::run::{Error, Monitor, Purpose, Result, check_room, fill_normal, numbers_in, stream};
 
 /// The default start is this many deviations from the centre, where a symmetric model has a saddle
 /// that a Gauss-Newton Hessian cannot tell from a mode.
@@ -49,6 +49,8 @@ impl LowRankLaplace {
         monitor: &dyn Monitor,
     ) -> Result<Self> {
         let (truncation, map) = (truncation.check()?, &*prior);
+        // The states of the search, and the vectors of conjugate gradients.
+        check_room("prior", numbers_in(&[32, map.dim()]))?;
         let problem = InferenceProblem::new(log_likelihood, map).pullback(map)?;
         let mut target = Target::new(&problem, OnError::Raise, monitor).with_gradients(true);
         let mut state = start(&mut target, x0)?;

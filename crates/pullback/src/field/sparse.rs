@@ -11,7 +11,7 @@ use faer::{Par, Side};
 
 use super::Factor;
 use crate::map::{Record, check_diagonal, check_symmetry, is_pivot_lost};
-use crate::run::{Error, Result, zeros};
+use crate::run::{Error, Result, check_room, numbers_in, zeros};
 
 type Matrix = SparseColMat<usize, f64>;
 
@@ -44,6 +44,7 @@ impl SparseFactor {
         let name = if is_precision { "precision" } else { "covariance" };
         let too_large = || Error::invalid(name, "has a factor that does not fit in memory");
         let indefinite = || Error::invalid(name, "must be positive definite");
+        check_room(name, numbers_in(&[10, entries.len()]) + numbers_in(&[24, dim]))?;
         let matrix = symmetric(name, dim, entries)?;
         let (order, defaults) = (SymmetricOrdering::Amd, Default::default());
         let symbolic = factorize_symbolic_cholesky(matrix.symbolic(), Side::Lower, order, defaults)
@@ -63,6 +64,11 @@ impl SparseFactor {
             )
             .map_err(|_| indefinite())?;
 
+        let pattern = match symbolic.raw() {
+            SymbolicCholeskyRaw::Simplicial(plain) => plain.row_idx().len(),
+            SymbolicCholeskyRaw::Supernodal(blocks) => 2 * (blocks.row_idx().len() + dim),
+        };
+        check_room(name, (pattern + 4 * dim) as f64)?;
         let (columns, rows) = layout(&symbolic);
         let mut factor = Self { matrix, is_precision, columns, rows, values, log_det: 0.0 };
         let mut log_det = 0.0;

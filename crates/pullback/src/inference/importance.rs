@@ -12,7 +12,7 @@ use crate::estimate::{
 use crate::map::Map;
 use crate::mcmc::Stopped;
 use crate::model::{Model, OnError, SamplingProblem, States, Tally, Target};
-use crate::run::{Monitor, Result, seed_or_fresh, zeros};
+use crate::run::{Monitor, Result, check_room, numbers_in, seed_or_fresh, zeros};
 
 /// The settings of [`run_importance_sampling`].
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -41,6 +41,7 @@ pub fn run_importance_sampling(
     let n = source.len;
     let problem = SamplingProblem::from_potential(potential, dim)?.pullback(map)?;
     let mut target = Target::new(&problem, options.on_error, monitor);
+    check_room("n", numbers_in(&[n, dim + 3]) + source.batch_room())?;
     let (mut points, mut potentials) = (zeros("n", &[n, dim])?, zeros("n", &[n])?);
     let (mut log_weights, mut weights) = (zeros("n", &[n])?, zeros("n", &[n])?);
     let mut weight_tally = WeightTally::new(n);

@@ -1,8 +1,9 @@
 //! The independence sampler, over draws that have been evaluated already.
 
+use crate::estimate::Draws;
 use crate::mcmc::{Candidates, MCMCResult, Provenance, StoppedBy};
 use crate::model::Tally;
-use crate::run::{Error, Purpose, Result, seed_or_fresh, stream};
+use crate::run::{Error, Purpose, Result, check_room, seed_or_fresh, stream};
 
 /// Turns independent draws `xs` from a map into one chain that is exact for a target.
 ///
@@ -39,6 +40,8 @@ pub fn run_independence_sampler(
     let failures = u64::from(first_failure.is_some()) + failed.count() as u64;
     let tally = Tally { evaluations: count as u64, failures, first_failure };
 
+    let diagnostics = Draws::diagnostics_room(1, count, xs.len() / count);
+    check_room("xs", (xs.len() + 2 * count) as f64 + diagnostics)?;
     let pairs = map_potentials.iter().zip(potentials);
     let log_weights = pairs.map(|(map, target)| (map - target).max(f64::NEG_INFINITY)).collect();
     let candidates = Candidates { xs: xs.to_vec(), potentials: potentials.to_vec(), log_weights };

@@ -12,7 +12,7 @@ use crate::estimate::{
 use crate::map::{Direction, Map, apply};
 use crate::mcmc::Stopped;
 use crate::model::Quantity;
-use crate::run::{Monitor, Result, seed_or_fresh, zeros};
+use crate::run::{Monitor, Result, check_room, numbers_in, seed_or_fresh, zeros};
 
 /// The settings of [`run_monte_carlo`].
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -44,8 +44,11 @@ pub fn run_monte_carlo(
 ) -> Result<MonteCarloResult, Stopped<MonteCarloResult>> {
     let (dim, seed) = (map.dim(), seed_or_fresh(options.seed));
     let mut source = Source::new(options.points, n, dim, seed)?;
+    // The quantity has at least one entry, and its tail is judged on a copy.
+    check_room("n", numbers_in(&[source.len, dim + 2]) + source.batch_room())?;
     let (mut xs, mut table) =
         (zeros("n", &[source.len, dim])?, Tabulation::new(qoi, dim, source.len));
+    table.unwritten = xs.len() as f64;
     let outcome = source.for_each_batch(monitor, |first, batch| {
         let xs = &mut xs[first * dim..][..batch.len()];
         apply(map, Direction::Forward, Some(batch), Some(xs), None, monitor)?;

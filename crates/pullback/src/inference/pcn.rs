@@ -107,6 +107,7 @@ pub(super) fn run_pcn(
     let settings = ChainOptions { burn_in: Some(0), seed, on_error, ..ChainOptions::new(n) };
     let sampler =
         MultiChainMCMC::with_length_name("n", problem, &kernel, options.chains, settings)?;
+    sampler.check_room(true)?;
     let start = options.r0.clone().map_or(Start::ReferenceMean, Start::AtReference);
     if let Some(store) = store {
         let settings =

@@ -3,7 +3,9 @@
 use crate::estimate::Dependence;
 use crate::math::sobol::Sobol;
 use crate::model::next_batch_len;
-use crate::run::{Error, Monitor, Progress, Purpose, Result, Stream, fill_normal, stream};
+use crate::run::{
+    Error, Monitor, Progress, Purpose, Result, Stream, fill_normal, numbers_in, stream,
+};
 
 /// With 16 replicates, an error estimate is itself good to about a fifth.
 const LEAST_REPLICATES: usize = 16;
@@ -58,6 +60,11 @@ impl Source {
         }
         let sobol = Some(Sobol::new(dim, &mut stream)?);
         Ok(Self { dim, stream, sobol, replicate_len, len: replicates * replicate_len })
+    }
+
+    /// The numbers that a batch takes on its way through a map and a model.
+    pub fn batch_room(&self) -> f64 {
+        numbers_in(&[6, next_batch_len(usize::MAX / 2, self.dim).min(self.len) + 4, self.dim])
     }
 
     /// Gives `work` each batch of points, and the number that came before it.

@@ -9,7 +9,7 @@ use super::{Chain, Direction, Map, Record, Subset, check_marginal_size};
 use crate::math::normal;
 use crate::math::sums::first_not_finite;
 use crate::math::triangular::{Triangular, lower_root};
-use crate::run::{Error, Result, with_scratch, zeros};
+use crate::run::{Error, Result, check_room, numbers_in, with_scratch, zeros};
 
 /// The asymmetry allowed, relative to √(AᵢᵢAⱼⱼ). It admits a matrix computed in single precision.
 const SYMMETRY_TOLERANCE: f64 = 1e-6;
@@ -73,6 +73,7 @@ impl Affine {
         if dim == 0 {
             return Err(Error::invalid("dim", "must be at least 1"));
         }
+        check_room("dim", numbers_in(&[3, dim]))?;
         let (mean, mut ones) = (zeros("dim", &[dim])?, zeros("dim", &[dim])?);
         ones.fill(1.0);
         Ok(Self::new(mean, Triangular::from_diagonal(ones)))
@@ -182,6 +183,7 @@ impl Affine {
     /// The leading block: the marginal of the first `k` variables.
     pub fn leading(&self, k: usize) -> Result<Self> {
         check_marginal_size(k, self.dim())?;
+        self.check_room(2, k)?;
         Ok(Self::new(self.mean[..k].to_vec(), self.factor.block(0..k)))
     }
 
@@ -189,6 +191,7 @@ impl Affine {
     pub fn trailing(&self, k: usize) -> Result<Self> {
         let dim = self.dim();
         check_marginal_size(k, dim)?;
+        self.check_room(if k == dim { 2 } else { 5 }, k)?;
         let factor = if self.factor.is_diagonal() || k == dim {
             self.factor.block(dim - k..dim)
         } else {
@@ -197,6 +200,12 @@ impl Affine {
             Triangular::from_fn(k, |i, j| lower[(i, j)])
         };
         Ok(Self::new(self.mean[dim - k..].to_vec(), factor))
+    }
+
+    /// Refuses work that takes so many copies of `rows` rows of the factor.
+    fn check_room(&self, copies: usize, rows: usize) -> Result<()> {
+        let width = if self.factor.is_diagonal() { 3 } else { self.dim() };
+        check_room("the Gaussian", numbers_in(&[copies, rows, width]))
     }
 
     fn apply(&self, direction: Direction, points: &mut [f64], log_densities: Option<&mut [f64]>) {
@@ -270,6 +279,7 @@ impl Map for Affine {
     }
 
     fn record(&self) -> Result<Record> {
+        self.check_room(2, self.dim())?;
         let Definition { mean, factor } = self.clone().into();
         let shape = [factor.len() / mean.len(), mean.len()];
         Ok(Record::new("affine").with_vector("mean", &mean).with_array("factor", &shape, factor))
@@ -301,6 +311,7 @@ pub(crate) fn check_mean(mean: &[f64]) -> Result<usize> {
     if mean.is_empty() {
         return Err(Error::invalid("mean", "must hold at least one number"));
     }
+    check_room("mean", numbers_in(&[3, mean.len()]))?;
     check_entries("mean", mean, mean.len()).map(|()| mean.len())
 }
 
@@ -328,6 +339,7 @@ pub(crate) fn check_diagonal(name: &str, diagonal: impl Iterator<Item = f64>) ->
 fn check_square(name: &str, matrix: &[f64], mean: &[f64]) -> Result<usize> {
     let dim = check_mean(mean)?;
     check_entries(name, matrix, dim.saturating_mul(dim))?;
+    check_room(name, numbers_in(&[5, dim, dim]))?;
     check_diagonal(name, matrix.iter().step_by(dim + 1).copied()).map(|()| dim)
 }
 

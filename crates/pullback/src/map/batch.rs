@@ -1,7 +1,7 @@
 //! Sends a batch of any size through a map: checked, threaded, and in bounded memory.
 
 use super::{Chain, Map};
-use crate::run::{Error, Monitor, Result, for_each, thread_count};
+use crate::run::{Error, Monitor, Result, check_room, for_each, numbers_in, thread_count};
 
 /// Numbers per task: enough to pay for waking a thread, and few enough to stay in cache.
 const TASK_VALUES: usize = 4096;
@@ -61,6 +61,8 @@ pub fn apply<M: Map + ?Sized>(
         false => (TASK_VALUES, ROUND_TASKS),
     };
     let task_points = (task_values / dim).next_power_of_two().max(MIN_TASK_POINTS);
+    // A map may copy the points of a task a few times.
+    check_room(name, numbers_in(&[3, count.min(task_points * thread_count()), dim]))?;
     let mut images = images.map(|all| all.chunks_mut(task_points * dim));
     let mut potentials = potentials.map(|all| all.chunks_mut(task_points));
     let mut tasks = (0..count).step_by(task_points).map(|first| {

@@ -4,7 +4,7 @@ use faer::Mat;
 
 use super::{Map, Subset};
 use crate::math::normal;
-use crate::run::{Error, Purpose, Result, fill_normal, stream, zeros};
+use crate::run::{Error, Purpose, Result, check_room, fill_normal, numbers_in, stream, zeros};
 
 /// The pairs of opposite points that are tried, with few variables and with many.
 const PAIRS: (usize, usize) = (6, 1);
@@ -25,6 +25,7 @@ const MOST_DIFFERENCED: usize = 1024;
 /// asked, it also tries the inverse, and the claim that the map `is_triangular`.
 pub fn check_consistency(map: &dyn Map, has_inverse: bool, is_triangular: bool) -> Result<()> {
     let (dim, mut stream) = (map.dim(), stream(0, Purpose::Construction, 0));
+    check_room("dim", numbers_in(&[12, dim]))?;
     let (mut r, mut nudge) = (zeros("dim", &[dim])?, zeros("dim", &[dim])?);
     for at in 0..2 * if dim <= FEW_VARIABLES { PAIRS.0 } else { PAIRS.1 } {
         match at % 2 {
@@ -85,9 +86,15 @@ fn log_det_fault(map: &dyn Map, r: &[f64], claimed: f64) -> Result<Option<String
     let agrees = (found - claimed).abs() < LOG_DET_ERROR * (dim as f64).sqrt();
     Ok((!agrees).then(|| {
         format!(
-            "has a log determinant of {claimed:.4} at {r:?}, but its differences give {found:.4}"
+            "has a log determinant of {} at {r:?}, but its differences give {}",
+            brief(claimed),
+            brief(found)
         )
     }))
+}
+
+fn brief(number: f64) -> String {
+    if number.abs() < 1e9 { format!("{number:.4}") } else { format!("{number:.4e}") }
 }
 
 fn triangle_fault(map: &dyn Map, r: &[f64], x: &[f64]) -> Result<Option<String>> {

@@ -1,6 +1,6 @@
 //! Derivatives of a map by central differences, for maps that have no formulae for them.
 
-use crate::run::Result;
+use crate::run::{Result, check_room, numbers_in};
 
 /// The step, relative to a coordinate's size: about the cube root of the rounding unit.
 const STEP: f64 = 6e-6;
@@ -15,6 +15,7 @@ pub(crate) fn add_gradient(
     mut f: impl FnMut(&mut [f64], &mut [f64]) -> Result<()>,
 ) -> Result<()> {
     let dim = point.len();
+    check_room("a map without derivatives of its own", numbers_in(&[8, dim, dim]))?;
     let step = |x: f64| STEP * x.abs().max(SMALLEST_SIZE);
     let (mut probes, mut values) = (point.repeat(2 * dim), vec![0.0; 2 * dim]);
     for (i, pair) in probes.chunks_exact_mut(2 * dim).enumerate() {

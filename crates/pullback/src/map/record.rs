@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::Map;
-use crate::run::{Error, Result};
+use crate::run::{Error, Result, check_room, numbers_in};
 
 /// Makes a map of any kind from its record.
 pub(crate) type ReadMap = fn(Record) -> Result<Arc<dyn Map>>;
@@ -24,6 +24,8 @@ pub struct Record {
     pub(crate) values: BTreeMap<String, Value>,
     pub(crate) arrays: BTreeMap<String, (Vec<usize>, Vec<f64>)>,
     pub(crate) parts: BTreeMap<String, Vec<Record>>,
+    /// Whether an array was left out for lack of memory, so that it must not be saved.
+    pub(crate) lacks_room: bool,
 }
 
 impl Record {
@@ -44,7 +46,10 @@ impl Record {
         shape: &[usize],
         numbers: impl Into<Vec<f64>>,
     ) -> Self {
-        self.arrays.insert(name.into(), (shape.to_vec(), numbers.into()));
+        match check_room("the map", numbers_in(shape)) {
+            Ok(()) => drop(self.arrays.insert(name.into(), (shape.to_vec(), numbers.into()))),
+            Err(_) => self.lacks_room = true,
+        }
         self
     }
 

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::math::normal;
 use crate::math::sobol::Sobol;
-use crate::run::{Error, Purpose, Result, Silent, fill_normal, stream, zeros};
+use crate::run::{Error, Purpose, Result, Silent, check_room, fill_normal, stream, zeros};
 
 /// Which end of the variables a marginal keeps.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -252,6 +252,7 @@ fn transported<M: Map + ?Sized>(
     direction: Direction,
     source: &[f64],
 ) -> Result<Transported> {
+    check_room(direction.argument(), (source.len() + source.len() / map.dim()) as f64)?;
     let mut points = zeros(direction.argument(), &[source.len()])?;
     let mut potentials = zeros(direction.argument(), &[source.len() / map.dim()])?;
     apply(map, direction, Some(source), Some(&mut points), Some(&mut potentials), &Silent)?;
@@ -264,6 +265,7 @@ fn transported_given<M: Map + ?Sized>(
     direction: Direction,
     source: &[f64],
 ) -> Result<Transported> {
+    check_room(direction.argument(), 2.0 * source.len() as f64)?;
     let mut potentials = zeros(direction.argument(), &[source.len() / given.rest_of(map.dim())?])?;
     let mut points = source.to_vec();
     apply_given(map, given, direction, &mut points, &mut potentials, &Silent)?;

@@ -2,8 +2,9 @@
 
 use super::run::Run;
 use super::{Callback, ChainOptions, MCMCResult, Plan, RunState, Start, Stopped, TransitionKernel};
+use crate::estimate::{Draws, NAME_NUMBERS};
 use crate::model::{Problem, Target};
-use crate::run::{Error, Monitor, Result, seed_or_fresh};
+use crate::run::{Error, Monitor, Result, check_room, numbers_in, seed_or_fresh};
 
 const MAX_CHAINS: usize = 1 << 20;
 const DEFAULT_BURN_IN: usize = 1000;
@@ -110,10 +111,31 @@ impl<'a, K: TransitionKernel> MultiChainMCMC<'a, K> {
 
     /// Places the chains at `start`, for a run that [`advance`](Self::advance) takes in stages.
     pub fn begin(&self, start: &Start, monitor: &dyn Monitor) -> Result<RunState<K::State>> {
-        let plan = self.plan(start)?;
+        self.check_room(false)?;
+        self.place(self.plan(start)?, start, monitor)
+    }
+
+    /// Refuses a run whose chains and draws do not fit in memory, along with their diagnostics if
+    /// `is_diagnosed`. Of a run that may stop early, only the chains are known beforehand.
+    pub fn check_room(&self, is_diagnosed: bool) -> Result<()> {
+        let (chains, plan) = (self.chains, self.plan(&Start::Drawn)?);
+        let len = if self.options.may_stop_early() { 1 } else { self.options.num_samples };
         let width = if self.keeps_points { plan.dim } else { 1 };
-        self.options.check_room(self.length_name, plan.chains, width)?;
-        self.place(plan, start, monitor)
+        let diagnostics =
+            if is_diagnosed { Draws::diagnostics_room(chains, len, width) } else { 0.0 };
+        let draws = numbers_in(&[chains, len]) * (width as f64 + 1.0);
+        check_room(self.length_name, self.checked_footprint(&plan)? + draws + diagnostics)
+    }
+
+    /// The numbers that the chains and their kernel hold, if there is room for them.
+    pub(super) fn checked_footprint(&self, plan: &Plan) -> Result<f64> {
+        let name = format!("the state of chains = {} at dim = {}", plan.chains, plan.dim);
+        let own = plan.points(1) + 2.0 * NAME_NUMBERS * plan.dim as f64;
+        // Even asking the kernel takes some room.
+        check_room(&name, own)?;
+        let gradients = if self.kernel.uses_gradient() { 2.0 } else { 1.0 };
+        let all = own + gradients * self.kernel.footprint(plan);
+        check_room(&format!("{name}, with this kernel,"), all).map(|()| all)
     }
 
     pub(super) fn plan(&self, start: &Start) -> Result<Plan> {

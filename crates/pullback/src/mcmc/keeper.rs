@@ -72,6 +72,7 @@ impl<S> Keeper<'_, S> {
 
     /// The diagnostics of the draws that have been written.
     pub fn diagnose(&self) -> Result<Vec<Diagnostics>> {
+        self.tables[0].check_room()?;
         let mut columns = Vec::new();
         self.session
             .for_each_block(&self.tables[0], &mut |block| columns.extend(diagnose(&block)))?;

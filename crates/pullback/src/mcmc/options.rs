@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{OnError, States};
-use crate::run::{Error, Result, zeros};
+use crate::run::{Error, Result};
 use crate::store::OutOfTime;
 
 /// How long to run, and how. The run ends at the first limit that it reaches.
@@ -59,12 +59,6 @@ impl ChainOptions {
             Some((name, _)) => Err(Error::invalid(*name, "must be at least 1")),
             None => Ok(()),
         }
-    }
-
-    /// Refuses, before the model is called, a run whose draws cannot be stored.
-    pub(super) fn check_room(&self, length_name: &str, chains: usize, dim: usize) -> Result<()> {
-        let draws = if self.may_stop_early() { 1 } else { self.num_samples };
-        zeros(length_name, &[chains, draws, dim]).map(drop)
     }
 
     pub(super) fn may_stop_early(&self) -> bool {

@@ -5,7 +5,9 @@ use serde::{Deserialize, Serialize};
 use super::MCMCResult;
 use crate::estimate::{Draws, SampleEstimator};
 use crate::model::{Quantity, States, check_quantity_width};
-use crate::run::{Error, Result, zeros};
+use crate::run::{
+    Error, Result, check_room, check_room_beside, numbers_in, zeros,
+};
 
 /// Room for the draws of a run, in their final order.
 pub(super) struct Recorder<'a> {
@@ -82,6 +84,8 @@ impl<'a> Recorder<'a> {
                 return Err(Error::invalid("earlier", "belongs to another sampler"));
             }
             let (kept, capacity) = (draws.chain_len(), draws.chain_len().saturating_add(more));
+            let width = dim + 1 + earlier.qois().map_or(0, Draws::dim);
+            check_room(name, numbers_in(&[chains, capacity, width]))?;
             let copy = |values: &[f64], width| {
                 spread(name, values, [chains, kept, width], capacity)
                     .map(|values| Table { width, values })
@@ -121,6 +125,10 @@ impl<'a> Recorder<'a> {
     pub fn reserve(&mut self, more: usize) -> Result<()> {
         let capacity = self.kept.saturating_add(more);
         if capacity > self.capacity {
+            check_room(
+                self.name,
+                numbers_in(&[self.chains, capacity, self.widths().iter().sum()]),
+            )?;
             let [points, potentials, qois] =
                 [&self.points, &self.potentials, &self.qois].map(|table| {
                     let shape = [self.chains, self.capacity, table.width];
@@ -227,6 +235,9 @@ impl<'a> Recorder<'a> {
         })?;
         let width = outputs.len() / slots.len();
         if self.qois.width == 0 {
+            let rows = numbers_in(&[self.chains, self.capacity]);
+            let unwritten = rows * (self.points.width + 1) as f64;
+            check_room_beside(self.name, rows * width as f64, unwritten)?;
             let values = zeros(self.name, &[self.chains, self.capacity, width])?;
             self.qois = Table { width, values };
         }
@@ -238,9 +249,12 @@ impl<'a> Recorder<'a> {
         Ok(())
     }
 
-    /// A copy of the draws of a full recorder.
-    pub fn copy_draws(&self) -> Draws {
-        Draws::from_run(self.draws().values.clone(), self.chains, self.draws().width, None)
+    /// A copy of the draws of a full recorder, if there is room to diagnose it.
+    pub fn copy_draws(&self) -> Result<Draws> {
+        let Table { width, values } = self.draws();
+        let diagnostics = Draws::diagnostics_room(self.chains, self.capacity, *width);
+        check_room("ess", values.len() as f64 + diagnostics)?;
+        Ok(Draws::from_run(values.clone(), self.chains, *width, None))
     }
 
     /// The draws kept so far, their potentials and their quantities of interest.

@@ -7,7 +7,7 @@ use rand::RngExt;
 use super::{KernelReport, MCMCResult, StoppedBy};
 use crate::estimate::{Draws, WeightSummary, WeightTally};
 use crate::model::Tally;
-use crate::run::{Result, Stream, zeros};
+use crate::run::{Result, Stream, check_room, numbers_in, zeros};
 
 /// Candidates of equal weight are repeated this often. Rounding then costs 2% of the effective size.
 const REPEATS: f64 = 3.0;
@@ -47,6 +47,8 @@ impl Candidates {
         let weights = tally.summary()?;
         let length = (REPEATS * (weights.ess * self.len() as f64).sqrt() / chains as f64).ceil();
         let total = length as usize * chains;
+        let diagnostics = Draws::diagnostics_room(chains, length as usize, dim);
+        check_room("ess", numbers_in(&[total, dim + 1]) + diagnostics)?;
         let (mut xs, mut potentials) = (zeros("ess", &[total, dim])?, Vec::with_capacity(total));
         let (mut reach, mut kept) = (offset, 0);
         let last = self.log_weights.iter().rposition(|&weight| tally.normalise(weight) > 0.0);

@@ -282,7 +282,7 @@ impl<'r, 'a, K: TransitionKernel> Run<'r, 'a, K> {
         if let Some(wanted) = self.sampler.options.ess {
             let columns = match &self.keeper {
                 Some(keeper) => keeper.diagnose()?,
-                None => diagnose(&self.recorder.copy_draws()),
+                None => diagnose(&self.recorder.copy_draws()?),
             };
             self.stage.ess =
                 columns.iter().fold(f64::INFINITY, |least, column| least.min(column.ess()));

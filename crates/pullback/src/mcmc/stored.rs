@@ -12,7 +12,7 @@ use super::{
 };
 use crate::estimate::{Draws, MIN_ESS};
 use crate::model::{Tally, check_quantity_width};
-use crate::run::{Error, Monitor, Result};
+use crate::run::{Error, Monitor, Result, check_room, numbers_in};
 use crate::store::{Contents, Judgement, Session, Settings, Storable, Store, StoredRun, encode};
 
 /// ArviZ's names for the groups, and for the log density.
@@ -45,6 +45,7 @@ impl<K: TransitionKernel + Debug> MultiChainMCMC<'_, K> {
         start: &Start,
         monitor: &dyn Monitor,
     ) -> Result<MCMCResult, Stopped> {
+        self.check_room(false)?;
         MCMCResult::load(self.stream(store, start, monitor))
     }
 
@@ -106,7 +107,8 @@ impl<K: TransitionKernel + Debug> MultiChainMCMC<'_, K> {
         map_warnings: &[String],
         monitor: &dyn Monitor,
     ) -> Result<StoredRun, Stopped<StoredRun>> {
-        self.plan(start)?;
+        // A checkpoint is a copy of the state, and then its bytes.
+        check_room("the checkpoint", 3.0 * self.checked_footprint(&self.plan(start)?)?)?;
         let session = store.open(settings, self.options.seed, monitor)?;
         let outcome = self.stream_from(&session, Origin::Start(start), map_warnings);
         if let Err(Stopped { error, partial: None }) = &outcome {
@@ -252,6 +254,7 @@ impl MCMCResult {
 impl Storable for MCMCResult {
     fn contents(&self) -> Result<Contents<'_>> {
         let contents = self.contents_without_draws(!self.draws.is_empty())?;
+        check_room("the stored run", self.potentials.len() as f64)?;
         let log_densities = self.potentials.iter().map(|potential| -potential).collect();
         let statistics =
             Draws::from_run(log_densities, self.draws.chains(), 1, Some(&[LOG_DENSITY.into()]));
@@ -267,6 +270,14 @@ impl Storable for MCMCResult {
         else {
             return Ok(None);
         };
+        check_room(
+            "the stored run",
+            [&draws, &statistics, &statistics]
+                .into_iter()
+                .chain(&run.table(QOIS))
+                .map(|table| numbers_in(&[table.chains(), table.chain_len(), table.names().len()]))
+                .sum(),
+        )?;
         let potentials =
             statistics.read()?.values().iter().map(|log_density| -log_density).collect();
         let qois = run.table(QOIS).map(|qois| qois.read()).transpose()?;

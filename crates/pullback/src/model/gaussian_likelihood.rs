@@ -3,10 +3,13 @@
 use super::{Extra, Finished, Model, Quantity, Workers, called_like};
 use crate::distribution::Gaussian;
 use crate::map::Map;
-use crate::run::{Error, Result, with_scratch};
+use crate::run::{Error, Result, check_room, numbers_in, with_scratch};
 
 /// Points whose residuals are found together when nobody wants them, so that they stay in the cache.
 const BLOCK: usize = 32;
+/// With long data, a batch is cut to about this many outputs, but to no fewer points than this.
+const BATCH_OUTPUTS: usize = 1 << 23;
+const LEAST_BATCH: usize = 128;
 
 /// log N(data; forward(x), Γ), with its normalising constant.
 ///
@@ -66,10 +69,14 @@ impl<F: Quantity> GaussianLikelihood<F> {
 
 impl<F: Quantity> Model for GaussianLikelihood<F> {
     fn evaluate(&self, points: &[f64], values: &mut [f64]) -> Result<()> {
-        let outputs = self.outputs(points, values.len())?;
-        let blocks = outputs.chunks(BLOCK * self.residual_count()).zip(values.chunks_mut(BLOCK));
-        for (outputs, values) in blocks {
-            with_scratch(outputs.len(), |residuals| self.compare(outputs, values, residuals))?;
+let (size, dim) = (self.residual_count(), points.len() / values.len().max(1));
+let batch = (BATCH_OUTPUTS / size).max(LEAST_BATCH);
+check_room("data", numbers_in(&[4, batch.min(values.len()), size]))?;
+for (at, values) in values.chunks_mut(batch).enumerate() {
+let outputs = self.outputs(&points[at * batch * dim..][..values.len() * dim], values.len())?;
+for (outputs, values) in outputs.chunks(BLOCK * size).zip(values.chunks_mut(BLOCK)) {
+with_scratch(outputs.len(), |residuals| self.compare(outputs, values, residuals))?;
+}
         }
         Ok(())
     }

@@ -4,6 +4,9 @@ use super::{Model, Quantity, Returns};
 use crate::map::Map;
 use crate::run::{Error, Result};
 
+/// Keeps every product of sizes far from overflow.
+const MAX_DIM: usize = i32::MAX as usize;
+
 /// A target as a log-likelihood and a base measure, which kernels keep apart.
 ///
 /// | made by | chains move in | base | log-likelihood |
@@ -133,6 +136,9 @@ impl<'a> SamplingProblem<'a> {
     fn returning(returns: Returns, model: &'a dyn Model, dim: usize) -> Result<Self> {
         if dim == 0 {
             return Err(Error::invalid("dim", "must be at least 1"));
+        }
+        if dim > MAX_DIM {
+            return Err(Error::invalid("dim", format!("must be at most {MAX_DIM}, not {dim}")));
         }
         Ok(Self(Problem::new(model, returns, dim, None)))
     }

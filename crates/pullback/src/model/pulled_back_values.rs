@@ -3,7 +3,7 @@
 use super::{Evaluator, Model, OnError, Returns, Tally};
 use crate::map::{Direction, Given, Map, apply, apply_given};
 use crate::math::normal;
-use crate::run::{Monitor, Result, zeros};
+use crate::run::{Monitor, Result, check_room, zeros};
 
 /// Points given to the model in one call.
 const BATCH_POINTS: usize = 4096;
@@ -30,6 +30,7 @@ pub fn eval_irt_pullback(
     monitor: &dyn Monitor,
 ) -> Result<PulledBackValues> {
     let dim = map.dim();
+    check_room("rs", (rs.len() + 2 * rs.len() / dim) as f64)?;
     let mut xs = zeros("rs", &[rs.len()])?;
     let mut pulled_back = zeros("rs", &[rs.len() / dim])?;
     apply(map, Direction::Forward, Some(rs), Some(&mut xs), Some(&mut pulled_back), monitor)?;
@@ -48,6 +49,7 @@ pub fn eval_cirt_pullback(
     monitor: &dyn Monitor,
 ) -> Result<PulledBackValues> {
     let dim = given.rest_of(map.dim())?;
+    check_room("rs", (2 * rs.len() + 2 * rs.len() / dim) as f64)?;
     let (mut xs, mut pulled_back) = (rs.to_vec(), zeros("rs", &[rs.len() / dim])?);
     apply_given(map, given, Direction::Forward, &mut xs, &mut pulled_back, monitor)?;
     let batch = if given.ys.len() > given.size { pulled_back.len() } else { BATCH_POINTS };

@@ -13,8 +13,9 @@ use super::options::for_each_level;
 use super::record::Record;
 use super::result::{MultilevelResult, least_ess};
 use super::{Goal, MultilevelOptions};
+use crate::estimate::Draws;
 use crate::mcmc::Stopped;
-use crate::run::{Error, Monitor, Progress, Result, thread_count, with_threads};
+use crate::run::{Error, Monitor, Progress, Result, check_room, thread_count, with_threads};
 
 const MOST_ROUNDS: usize = 60;
 /// The values that are kept take at most 2 GB.
@@ -97,12 +98,7 @@ impl<S: Source> Driver<'_, S> {
             }
             Goal::NumSamples(counts) => {
                 let lens = for_each_level("num_samples", counts, levels)?;
-                if self.numbers(lens.iter().map(|&len| len as f64 * chains as f64)) > MOST_NUMBERS {
-                    return Err(Error::invalid(
-                        "num_samples",
-                        "is too large: the draws would take over 2 GB",
-                    ));
-                }
+                self.check_draws(lens.iter().map(|&len| len as f64 * chains as f64))?;
                 return self.for_each_term(|at, source, monitor| {
                     source.prepare(monitor)?;
                     source.extend(lens[at], monitor)
@@ -148,8 +144,9 @@ impl<S: Source> Driver<'_, S> {
             if more.iter().all(|&more| more == 0.0) {
                 return Ok(());
             }
-            if self.numbers(lens.iter().map(|&len| (len * chains) as f64)) > MOST_NUMBERS {
-                findings.doubt = Some("the draws filled 2 GB before the tolerance was met".into());
+            if self.check_draws(lens.iter().map(|&len| (len * chains) as f64)).is_err() {
+                findings.doubt =
+                    Some("the draws filled 2 GB, or memory, before the tolerance was met".into());
                 return Ok(());
             }
             findings.analysed = None;
@@ -186,6 +183,10 @@ impl<S: Source> Driver<'_, S> {
     fn numbers(&self, counts: impl Iterator<Item = f64>) -> f64 {
         let size = |record: &Record| (record.series.len() * record.series[0].width) as f64;
         counts.zip(&self.sources).map(|(count, source)| count * size(source.record())).sum()
+    }
+
+    fn check_draws(&self, counts: impl Iterator<Item = f64> + Clone) -> Result<()> {
+        check_draws(self.numbers(counts.clone()), counts.fold(0.0, f64::max))
     }
 
     /// The costs that were given, or else the seconds that an evaluation has taken.
@@ -262,6 +263,15 @@ impl<S: Source> Driver<'_, S> {
             }
         })
     }
+}
+
+/// Refuses draws that hold so many `numbers`, and of which one term has `most`.
+pub(super) fn check_draws(numbers: f64, most: f64) -> Result<()> {
+    if numbers > MOST_NUMBERS {
+        return Err(Error::invalid("num_samples", "is too large: the draws would take over 2 GB"));
+    }
+    // A growing record, the result's copy of it, and a term's sum and diagnostics.
+    check_room("num_samples", 4.0 * numbers + Draws::diagnostics_room(1, most as usize, 1))
 }
 
 /// Stops the other terms once one has failed, or the run has been interrupted.

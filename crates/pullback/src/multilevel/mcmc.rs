@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::chains::{Chains, Member, Stepper};
 use super::coupling::Coupling;
-use super::driver::{Driver, Memory};
+use super::driver::{Driver, Memory, check_draws};
 use super::hierarchy::label;
 use super::level::{Level, LevelTarget};
 use super::options::for_each_level;
@@ -14,7 +14,7 @@ use super::settling::SettlingChains;
 use super::{Goal, Hierarchy, MultilevelOptions, MultilevelResult};
 use crate::mcmc::{MHKernel, Plan, Start, Stopped, TransitionKernel, posed_for};
 use crate::model::{Problem, States};
-use crate::run::{Error, Monitor, Result, seed_or_fresh};
+use crate::run::{Error, Monitor, Result, check_room, seed_or_fresh};
 
 const DEFAULT_CHAINS: usize = 4;
 const MAX_CHAINS: usize = 1 << 16;
@@ -111,6 +111,7 @@ impl<'a> MultilevelMCMC<'a> {
             let reason = format!("has {} coordinates, but the levels have {sizes:?}", x0.len());
             return Err(Error::invalid("x0", reason).into());
         }
+        self.check_room(goal)?;
         let mut sources = vec![self.begin(0, None, (x0, seed), monitor)?];
         sources[0].settle(monitor)?;
         for level in 1..problems.len() {
@@ -134,6 +135,27 @@ impl<'a> MultilevelMCMC<'a> {
             monitor,
         };
         driver.run(goal)
+    }
+
+    /// Refuses, before burn-in, chains or a number of draws that cannot fit in memory.
+    fn check_room(&self, goal: &Goal) -> Result<()> {
+        let (problems, chains) =
+            (self.hierarchy.entries(), self.options.chains.unwrap_or(DEFAULT_CHAINS));
+        let corners = |level: usize| self.hierarchy.corners(level).len();
+        let footprint = |(level, problem): (usize, &Problem)| {
+            let plan =
+                Plan { dim: problem.dim(), chains, steps: 0, burn_in: 0, targets: 1, seed: 0 };
+            plan.points(4 * (corners(level) + 1)) + self.kernels[level].proposer.footprint(&plan)
+        };
+        check_room("chains, at this dimension,", problems.iter().enumerate().map(footprint).sum())?;
+        let Goal::NumSamples(lens) = goal else { return Ok(()) };
+        let lens = for_each_level("num_samples", lens, problems.len())?;
+        // The width of a quantity of interest shows only later.
+        let width = if problems[0].qoi().is_some() { 1 } else { problems[0].dim() };
+        let counts = lens.iter().map(|&len| len as f64 * chains as f64);
+        let numbers =
+            counts.clone().enumerate().map(|(at, count)| count * (corners(at) * width) as f64);
+        check_draws(numbers.sum(), counts.fold(0.0, f64::max))
     }
 
     /// The term of `level`, with its chains at their starts.

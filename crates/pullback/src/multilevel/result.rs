@@ -12,7 +12,7 @@ use crate::estimate::{
     Draws, MIN_ESS, SampleEstimator, Summary, SummaryRow, WeightTally, tail_doubt,
 };
 use crate::model::{Quantity, Tally};
-use crate::run::{Error, Result};
+use crate::run::{Error, Result, check_room, numbers_in};
 
 /// A coarser level that costs this many times more than a finer one is taken for a mistake.
 const WRONG_ORDER: f64 = 3.0;
@@ -106,6 +106,13 @@ impl MultilevelResult {
         self.terms[0].corners[0].1.names()
     }
 
+    /// Refuses a result whose summary and warnings would not fit in memory. The methods that return
+    /// no `Result` take that for granted.
+    pub fn check_room(&self) -> Result<()> {
+        let numbers = self.corners().map(|(_, draws)| draws.values().len() + 4 * draws.len());
+        check_room("the summary of the draws", numbers.sum::<usize>() as f64)
+    }
+
     /// The sum of the terms' means.
     pub fn mean(&self) -> Vec<f64> {
         let total = |at| self.analyses.iter().map(|term: &Analysis| term.mean[at]).sum();
@@ -145,6 +152,7 @@ impl MultilevelResult {
     /// The covariance matrix, row by row. Noise in the corrections can make it indefinite.
     pub fn covariance(&self) -> Result<Vec<f64>> {
         let (mean, dim) = (self.mean(), self.names().len());
+        check_room("the covariance", numbers_in(&[2, dim, dim]))?;
         let mut sums = crate::run::zeros("qoi", &[dim, dim])?;
         for (sign, draws) in self.corners() {
             let shift: Vec<f64> =
@@ -165,6 +173,11 @@ impl MultilevelResult {
         if let Some(level) = levels.iter().find(|level| !(0.0..=1.0).contains(*level)) {
             return Err(Error::invalid("q", format!("must be from 0 to 1, not {level}")));
         }
+        check_room("q", numbers_in(&[levels.len(), self.names().len()]))?;
+        self.check_room().map(|()| self.quantiles_at(levels))
+    }
+
+    fn quantiles_at(&self, levels: &[f64]) -> Vec<f64> {
         let dim = self.names().len();
         let mut quantiles = vec![0.0; levels.len() * dim];
         for at in 0..dim {
@@ -187,11 +200,12 @@ impl MultilevelResult {
                 quantiles[row * dim + at] = atoms[atoms.len() - 1 - short].0;
             }
         }
-        Ok(quantiles)
+        quantiles
     }
 
     /// The same draws, for `function` of the quantity of interest: its errors, quantiles and so on.
     pub fn transformed(&self, function: &dyn Quantity) -> Result<Self> {
+        self.check_room()?;
         let (mut result, mut width) = (self.clone(), None);
         for (_, draws) in result.terms.iter_mut().flat_map(|term| &mut term.corners) {
             *draws = draws.transformed(function)?.draws;
@@ -203,6 +217,7 @@ impl MultilevelResult {
                 ));
             }
         }
+        result.check_room()?;
         result.analyses = analyse(&result.terms)?;
         Ok(result)
     }
@@ -263,8 +278,7 @@ impl MultilevelResult {
 
     /// A table of estimates, with the warnings under it.
     pub fn summary(&self) -> Summary {
-        let (dim, quantiles) =
-            (self.names().len(), self.quantiles(&[0.05, 0.5, 0.95]).unwrap_or_default());
+        let (dim, quantiles) = (self.names().len(), self.quantiles_at(&[0.05, 0.5, 0.95]));
         let [mean, sd, errors] = [self.mean(), self.sd(), self.standard_error()];
         let row = |(at, name): (usize, &String)| SummaryRow {
             name: name.clone(),

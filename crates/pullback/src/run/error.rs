@@ -67,21 +67,3 @@ fn describe_call(point: &[f64], batch: usize) -> String {
         _ => format!("on a batch of {batch} points that begins with {point:?}"),
     }
 }
-
-/// A zeroed array of the given shape, or an error that blames `name` if it cannot be allocated.
-pub fn zeros(name: &str, shape: &[usize]) -> Result<Vec<f64>> {
-    shape
-        .iter()
-        .try_fold(1usize, |len, &side| len.checked_mul(side))
-        .and_then(|len| bytemuck::try_zeroed_vec(len).ok())
-        .map(|mut values| {
-            super::prefer_huge_pages(&mut values);
-            values
-        })
-        .ok_or_else(|| {
-            Error::invalid(
-                name,
-                format!("is too large: an array of shape {shape:?} does not fit in memory"),
-            )
-        })
-}

@@ -1,16 +1,20 @@
-//! What every long computation needs: errors, random streams, threads and a monitor.
+//! What every long computation needs: errors, random streams, memory, threads and a monitor.
 
 mod error;
 mod files;
+mod memory;
 mod monitor;
 mod overlap;
 mod pages;
 mod random;
 mod scratch;
+mod system;
 mod threads;
 
-pub use error::{BoxedError, Error, Result, zeros};
+pub use error::{BoxedError, Error, Result};
 pub use files::write_atomically;
+pub(crate) use memory::{TRUSTED, check_room_beside, is_lack_of_room};
+pub use memory::{check_room, numbers_in, reserve, zeros};
 pub(crate) use monitor::Pacer;
 pub use monitor::{Monitor, Progress, Silent};
 pub use overlap::{Interrupt, Overlap};

@@ -6,9 +6,19 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
+use super::system::{allocator_grants, has_address_limit};
 use super::{Error, Result};
 
 const MAX_THREADS: usize = 1024;
+/// As much as a main thread has, so that a deeply composed map works on either.
+const STACK_BYTES: usize = 8 << 20;
+/// The address space that a thread takes: its stack, and the arena that glibc reserves for it.
+const THREAD_BYTES: f64 = (STACK_BYTES + (64 << 20)) as f64;
+/// Under a limit on the address space, threads take at most this share of what is left.
+const THREADS_SHARE: f64 = 0.25;
+
+/// The pool last used, after the process that started it and the threads that were asked for.
+static LAST: Mutex<Option<(u32, usize, Arc<ThreadPool>)>> = Mutex::new(None);
 
 thread_local! {
     static LIMIT: Cell<Option<usize>> = const { Cell::new(None) };
@@ -53,29 +63,51 @@ pub fn for_each<T: Send>(
     if threads == 1 || tasks.size_hint().1.is_some_and(|most| most <= 1) {
         return tasks.try_for_each(work);
     }
+    let Some(pool) = pool(threads) else { return tasks.try_for_each(work) };
     let tasks: Vec<T> = tasks.collect();
-    pool(threads)?
-        .install(|| tasks.into_par_iter().with_max_len(1).find_map_first(|task| work(task).err()))
+    pool.install(|| tasks.into_par_iter().with_max_len(1).find_map_first(|task| work(task).err()))
         .map_or(Ok(()), Err)
 }
 
-/// The pool last used, or a new one if the size differs or the process has forked since.
-fn pool(threads: usize) -> Result<Arc<ThreadPool>> {
-    static LAST: Mutex<Option<(u32, Arc<ThreadPool>)>> = Mutex::new(None);
-    let process = std::process::id();
+/// The pool last used, or a new one if the size differs or the process has forked since. If threads
+/// cannot be started there is none, which only costs time.
+fn pool(threads: usize) -> Option<Arc<ThreadPool>> {
     let mut last = LAST.lock().unwrap_or_else(PoisonError::into_inner);
-    // A parent's workers do not exist after a fork, so they must not be told to stop.
-    std::mem::forget(last.take_if(|(owner, _)| *owner != process));
-    if let Some((_, pool)) = last.as_ref().filter(|(_, pool)| pool.current_num_threads() == threads)
-    {
-        return Ok(pool.clone());
+    if let Some(pool) = running(&mut last, threads) {
+        return Some(pool);
     }
+    let fits = |&count: &usize| {
+        !has_address_limit() || allocator_grants(count as f64 * THREAD_BYTES / THREADS_SHARE)
+    };
+    let halved = std::iter::successors(Some(threads), |count| Some(count / 2));
     let pool = ThreadPoolBuilder::new()
-        .num_threads(threads)
+        .num_threads(halved.take_while(|&count| count > 1).find(fits)?)
+        .stack_size(STACK_BYTES)
         .start_handler(|_| LIMIT.set(Some(1)))
-        .build()
-        .map_err(|error| Error::Failed(format!("could not start {threads} threads: {error}")))?;
-    Ok(last.insert((process, Arc::new(pool))).1.clone())
+        .build();
+    Some(last.insert((std::process::id(), threads, Arc::new(pool.ok()?))).2.clone())
+}
+
+fn running(
+    last: &mut Option<(u32, usize, Arc<ThreadPool>)>,
+    threads: usize,
+) -> Option<Arc<ThreadPool>> {
+    // A parent's workers do not exist after a fork, so they must not be told to stop.
+    std::mem::forget(last.take_if(|(owner, ..)| *owner != std::process::id()));
+    last.as_ref().filter(|(_, asked, _)| *asked == threads).map(|(.., pool)| pool.clone())
+}
+
+/// How much more of a limited address space than `bytes` must be free now, for those to be free
+/// once the threads have started.
+pub(super) fn unstarted_threads_bytes(bytes: f64) -> f64 {
+    let threads = thread_count();
+    if threads == 1
+        || !has_address_limit()
+        || running(&mut LAST.lock().unwrap_or_else(PoisonError::into_inner), threads).is_some()
+    {
+        return 0.0;
+    }
+    (threads as f64 * THREAD_BYTES).min(bytes * THREADS_SHARE / (1.0 - THREADS_SHARE))
 }
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 
 use crate::map::Record;
-use crate::run::{Error, zeros};
+use crate::run::{Error, check_room, is_lack_of_room, zeros};
 
 const VERSION: u64 = 1;
 /// The one key of the file's metadata. With several, their order would vary from write to write.
@@ -61,20 +61,29 @@ pub fn damaged(reason: impl std::fmt::Display) -> Refusal {
     Refusal::Because(format!("is damaged: {reason}"))
 }
 
+fn unloadable(error: Error) -> Refusal {
+    Refusal::Because(format!("cannot be loaded: {error}"))
+}
+
+/// Why a record does not make a map.
+pub fn unusable(error: Error) -> Refusal {
+    if is_lack_of_room(&error) { unloadable(error) } else { damaged(error) }
+}
+
 type Tensors = BTreeMap<String, (Vec<usize>, Vec<u8>)>;
 
 pub fn write(record: Record) -> Result<Vec<u8>, Error> {
     let too_large = |error: &dyn std::fmt::Display| {
         Error::invalid("the map", format!("is too large to be saved: {error}"))
     };
-    let (mut records, mut tensors) = (Vec::new(), Tensors::new());
-    flatten(record, 0, &mut records, &mut tensors)
-        .ok_or_else(|| too_large(&format!("its parts nest more than {MAX_DEPTH} deep")))?;
+    let (records, tensors) = flatten(record).map_err(|reason| too_large(&reason))?;
     let records = to_raw_value(&records).map_err(|error| too_large(&error))?;
     let mut sum = checksum_of(&records);
     tensors.values().for_each(|(_, bytes)| sum.update(bytes));
     let contents = Contents { version: VERSION, crc32: sum.finalize(), records };
     let text = serde_json::to_string(&contents).map_err(|error| too_large(&error))?;
+    let bytes: usize = tensors.values().map(|(_, bytes)| bytes.len()).sum();
+    check_room("the map", (bytes + 3 * text.len()) as f64 / 8.0)?;
     let views = tensors.iter().map(|(name, (shape, bytes))| {
         TensorView::new(Dtype::F64, shape.clone(), bytes).map(|view| (name, view))
     });
@@ -83,25 +92,36 @@ pub fn write(record: Record) -> Result<Vec<u8>, Error> {
         .map_err(|error| too_large(&error))
 }
 
-/// Appends a record and then its parts, and returns its place.
-fn flatten(
-    Record { kind, values, arrays, parts }: Record,
-    depth: usize,
-    entries: &mut Vec<Entry>,
-    tensors: &mut Tensors,
-) -> Option<usize> {
-    let place = (depth < MAX_DEPTH).then_some(entries.len())?;
-    entries.push(Entry { kind, values, parts: BTreeMap::new() });
-    for (name, (shape, numbers)) in arrays {
-        let bytes = numbers.into_iter().flat_map(f64::to_le_bytes).collect();
-        tensors.insert(format!("{place}.{name}"), (shape, bytes));
+/// Lists each record before its parts, or says why it cannot.
+fn flatten(record: Record) -> Result<(Vec<Entry>, Tensors), String> {
+    let (mut entries, mut tensors) = (Vec::<Entry>::new(), Tensors::new());
+    // With each record go its depth, and its owner's place and name for it.
+    let mut due = vec![(record, 0, None::<(usize, String)>)];
+    while let Some((Record { kind, values, arrays, parts, lacks_room }, depth, owner)) = due.pop() {
+        if depth == MAX_DEPTH {
+            return Err(format!("its parts nest more than {MAX_DEPTH} deep"));
+        }
+        let numbers: usize = arrays.values().map(|(_, numbers)| numbers.len()).sum();
+        if lacks_room || check_room("the map", numbers as f64).is_err() {
+            return Err("a copy of it does not fit in memory".into());
+        }
+        let place = entries.len();
+        if let Some((owner, name)) = owner {
+            entries[owner].parts.entry(name).or_default().push(place);
+        }
+        let places = parts.keys().map(|name| (name.clone(), Vec::new())).collect();
+        entries.push(Entry { kind, values, parts: places });
+        for (name, (shape, numbers)) in arrays {
+            let bytes = numbers.into_iter().flat_map(f64::to_le_bytes).collect();
+            tensors.insert(format!("{place}.{name}"), (shape, bytes));
+        }
+        for (name, list) in parts.into_iter().rev() {
+            due.extend(
+                list.into_iter().rev().map(|part| (part, depth + 1, Some((place, name.clone())))),
+            );
+        }
     }
-    for (name, list) in parts {
-        let places = list.into_iter().map(|part| flatten(part, depth + 1, entries, tensors));
-        let places = places.collect::<Option<_>>()?;
-        entries[place].parts.insert(name, places);
-    }
-    Some(place)
+    Ok((entries, tensors))
 }
 
 /// The sum goes on over the tensors, in the order that they are stored.
@@ -111,9 +131,11 @@ fn checksum_of(records: &RawValue) -> crc32fast::Hasher {
     sum
 }
 
-/// Reads the `len` bytes of `source`. Nothing but the header is read until that has passed.
-pub fn read(mut source: impl Read, len: u64) -> Result<Record, Refusal> {
+/// Reads the `len` bytes of `source`, as a record and the depth of its parts. Nothing but the header is read until that has passed.
+pub fn read(mut source: impl Read, len: u64) -> Result<(Record, usize), Refusal> {
     let (header, Contents { crc32, records, .. }) = read_header(&mut source, len)?;
+    // The arrays, and the map that is made of them.
+    check_room("it", 2.0 * len as f64 / 8.0).map_err(unloadable)?;
     let mut sum = checksum_of(&records);
     let records: Vec<Entry> = serde_json::from_str(records.get()).map_err(damaged)?;
     let mut arrays = vec![BTreeMap::new(); records.len()];
@@ -124,8 +146,7 @@ pub fn read(mut source: impl Read, len: u64) -> Result<Record, Refusal> {
         let info = header.info(&name).filter(|info| info.dtype == Dtype::F64);
         let ((arrays, field), info) =
             owner.zip(info).ok_or_else(|| damaged(format!("it has a stray tensor {name:?}")))?;
-        let mut numbers = zeros(&name, &info.shape)
-            .map_err(|error| Refusal::Because(format!("cannot be loaded: {error}")))?;
+        let mut numbers = zeros(&name, &info.shape).map_err(unloadable)?;
         source.read_exact(bytemuck::cast_slice_mut(&mut numbers))?;
         sum.update(bytemuck::cast_slice(&numbers));
         numbers.iter_mut().for_each(|number| *number = f64::from_le_bytes(number.to_ne_bytes()));
@@ -134,8 +155,7 @@ pub fn read(mut source: impl Read, len: u64) -> Result<Record, Refusal> {
     if sum.finalize() != crc32 {
         return Err(damaged("its checksum does not match"));
     }
-    let mut pieces: Vec<_> = records.into_iter().zip(arrays).map(Some).collect();
-    assemble(&mut pieces, 0, 0).ok_or_else(|| damaged("its records do not form a tree"))
+    assemble(records, arrays).ok_or_else(|| damaged("its records do not form a tree"))
 }
 
 fn read_header(source: &mut impl Read, len: u64) -> Result<(Metadata, Contents), Refusal> {
@@ -157,6 +177,8 @@ fn read_header(source: &mut impl Read, len: u64) -> Result<(Metadata, Contents),
     if 8 + size > len {
         return Err(cut(8 + size));
     }
+    // Parsed, a byte of text can take a few numbers.
+    check_room("its header", 4.0 * size as f64).map_err(unloadable)?;
     let mut text = vec![brace];
     source.take(size - 1).read_to_end(&mut text)?;
     let header: Metadata = serde_json::from_slice(&text).map_err(damaged)?;
@@ -176,15 +198,25 @@ fn read_header(source: &mut impl Read, len: u64) -> Result<(Metadata, Contents),
     }
 }
 
-type Piece = Option<(Entry, BTreeMap<String, (Vec<usize>, Vec<f64>)>)>;
+type Arrays = BTreeMap<String, (Vec<usize>, Vec<f64>)>;
 
-/// Each piece is taken once, so a list that loops or shares is refused.
-fn assemble(pieces: &mut [Piece], place: usize, depth: usize) -> Option<Record> {
-    let (entry, arrays) = pieces.get_mut(place).filter(|_| depth < MAX_DEPTH)?.take()?;
-    let mut parts = BTreeMap::new();
-    for (name, places) in entry.parts {
-        let list = places.into_iter().map(|place| assemble(pieces, place, depth + 1));
-        parts.insert(name, list.collect::<Option<_>>()?);
+/// The first record and its depth. Parts follow their owner and are taken once, so a list that loops
+/// or shares is refused.
+fn assemble(entries: Vec<Entry>, arrays: Vec<Arrays>) -> Option<(Record, usize)> {
+    let mut made = BTreeMap::<usize, (Record, usize)>::new();
+    for (place, (entry, arrays)) in entries.into_iter().zip(arrays).enumerate().rev() {
+        let mut record =
+            Record { kind: entry.kind, values: entry.values, arrays, ..Record::default() };
+        let mut depth = 1;
+        for (name, places) in entry.parts {
+            let list = record.parts.entry(name).or_default();
+            for place in places {
+                let (part, below) = made.remove(&place).filter(|(_, below)| *below < MAX_DEPTH)?;
+                depth = depth.max(below + 1);
+                list.push(part);
+            }
+        }
+        made.insert(place, (record, depth));
     }
-    Some(Record { kind: entry.kind, values: entry.values, arrays, parts })
+    made.remove(&0)
 }

@@ -20,9 +20,10 @@ mod in_store;
 pub(crate) mod tests;
 
 use std::fs::File;
-use std::io::{BufReader, Read};
+use std::io::{self, BufReader, Read};
 use std::path::Path;
 use std::sync::Arc;
+use std::thread;
 
 use self::file::Refusal;
 use crate::amortised::JointMap;
@@ -152,26 +153,43 @@ type Make<T> = fn(Record) -> Result<T, Refusal>;
 fn as_map(record: Record) -> Result<SavedMap, Refusal> {
     match record.kind.as_str() {
         "ftt" => Err(Refusal::Because("holds an FTT, not a map".into())),
-        _ => SavedMap::from_record(record).map_err(file::damaged),
+        _ => SavedMap::from_record(record).map_err(file::unusable),
     }
 }
 
 fn as_ftt(record: Record) -> Result<Ftt, Refusal> {
     match record.kind.as_str() {
-        "ftt" => Ftt::from_record(record).map_err(file::damaged),
+        "ftt" => Ftt::from_record(record).map_err(file::unusable),
         _ => Err(Refusal::Because("holds a map, not an FTT".into())),
     }
 }
 
-fn load<T>(path: &Path, make: Make<T>) -> Result<T> {
+fn load<T: Send>(path: &Path, make: Make<T>) -> Result<T> {
     let open = || File::open(path).and_then(|file| Ok((file.metadata()?.len(), file)));
     let (len, file) = open().map_err(|source| Error::file(path, source))?;
     read(path, BufReader::new(file), len, make)
 }
 
-fn read<T>(path: &Path, source: impl Read, len: u64, make: Make<T>) -> Result<T> {
-    (file::read(source, len)).and_then(make).map_err(|refusal| match refusal {
+fn read<T: Send>(path: &Path, source: impl Read, len: u64, make: Make<T>) -> Result<T> {
+    let made =
+        file::read(source, len).and_then(|(record, depth)| with_stack(depth, || make(record))?);
+    made.map_err(|refusal| match refusal {
         Refusal::Unreadable(source) => Error::file(path, source),
         Refusal::Because(reason) => Error::invalid(path.display().to_string(), reason),
+    })
+}
+
+/// Does `work`, which recurses `depth` deep, on a thread with enough stack unless any has that.
+fn with_stack<T: Send>(depth: usize, work: impl FnOnce() -> T + Send) -> io::Result<T> {
+    // Without optimisation, making a map from its record takes tens of kilobytes for each level.
+    const LEVEL_BYTES: usize = 64 << 10;
+    const SHALLOW: usize = 12;
+    if depth <= SHALLOW {
+        return Ok(work());
+    }
+    thread::scope(|scope| {
+        let builder = thread::Builder::new().stack_size((SHALLOW + depth) * LEVEL_BYTES);
+        let outcome = builder.spawn_scoped(scope, work)?.join();
+        Ok(outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     })
 }

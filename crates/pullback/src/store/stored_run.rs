@@ -165,6 +165,7 @@ impl StoredRun {
             }
             (Judgement::Given { converged, .. }, _) => *converged,
             (Judgement::Chains { doubts, least_ess }, Some(draws)) => {
+                draws.table.check_room()?;
                 let mut diagnostics = Vec::new();
                 let outcome = draws.table.for_each_block(&self.directory, monitor, &mut |block| {
                     let found = diagnose(&block);

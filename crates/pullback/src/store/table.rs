@@ -12,7 +12,7 @@ use super::directory::Directory;
 use super::variables::{Variable, variables};
 use crate::estimate::Draws;
 use crate::math::column::vectorised;
-use crate::run::{Monitor, Result, zeros};
+use crate::run::{Monitor, Result, check_room, zeros};
 
 /// The most columns in one chunk.
 pub const CHUNK_COLUMNS: usize = 32;
@@ -115,6 +115,15 @@ impl Table {
             return Err(directory.damaged(format!("the draws of {name} in {group} were altered")));
         }
         Ok(Draws::from_run(values, self.chains, columns.len(), Some(&self.names[columns])))
+    }
+
+    /// Refuses a table of which a block of columns cannot be diagnosed in memory.
+    pub(crate) fn check_room(&self) -> Result<()> {
+        let block = BLOCK_NUMBERS
+            .min(self.names.len() * self.chains * self.rows)
+            .max(self.chains * self.rows);
+        let work = Draws::diagnostics_room(self.chains, self.rows, self.names.len());
+        check_room("the summary of the stored draws", block as f64 + work)
     }
 
     /// Gives `work` all columns, a few at a time.

@@ -13,10 +13,17 @@ use super::skeleton::{Shape, complete};
 use super::train::{Core, reversed};
 use crate::math::elementary;
 use crate::math::sums::dot;
-use crate::run::{Error, Purpose, Result, stream};
+use crate::run::{Purpose, Result, check_room, stream};
 
 /// The weight of a probe's fibres beside that of the pivots' fibres, which is 1.
 const PROBE_WEIGHT: f64 = 0.3;
+/// The numbers that a value takes while its block is factorised, among the known ones, and in the
+/// cores and tables of a train.
+const BLOCK_VALUE: f64 = 12.0;
+const KNOWN_VALUE: f64 = 8.0;
+const TRAIN_VALUE: f64 = 6.0;
+/// What is blamed if memory is short.
+pub(super) const RANK: &str = "the rank, for this basis and dimension,";
 
 /// Writes the [`Values`] of g for a batch of points.
 pub type Function<'a> = dyn FnMut(&[f64], &mut [f64]) -> Result<()> + 'a;
@@ -128,15 +135,33 @@ impl Cross {
 
     /// An upper bound on the evaluations of the next sweep.
     pub fn cost(&self, growth: Growth) -> usize {
+        self.block_sizes(growth).sum()
+    }
+
+    /// Refuses the next sweep unless it fits in memory, and then `trains` trains like its result.
+    pub fn check_room(&self, growth: Growth, trains: usize) -> Result<()> {
+        let largest = self.block_sizes(growth).max().unwrap_or(0) as f64;
+        // The extended format evaluates few of a block's points, and how many shows only later.
+        let points = if growth.fibre_tolerance.is_some() { 0.0 } else { self.point_room() };
+        let each_value = KNOWN_VALUE + TRAIN_VALUE * trains as f64;
+        let kept = self.cost(growth) as f64 * each_value + (6 * self.values.len()) as f64;
+        check_room(RANK, largest * (BLOCK_VALUE + points) + kept)
+    }
+
+    /// The numbers that a point takes on its way to the function.
+    fn point_room(&self) -> f64 {
+        6.0 * self.order.len() as f64
+    }
+
+    fn block_sizes(&self, growth: Growth) -> impl Iterator<Item = usize> {
         let mut rank = 1;
-        let cores = self.ahead.iter().enumerate().map(|(position, ahead)| {
+        self.ahead.iter().enumerate().map(move |(position, ahead)| {
             let last = position + 1 == self.order.len();
             let columns = if last { 1 } else { column_count(ahead, growth) };
             let rows = rank * self.axes[self.order[position]].nodes.len();
             rank = columns.min(rows).min(growth.max_rank);
             rows * columns
-        });
-        cores.sum()
+        })
     }
 
     /// One sweep. `probes` are points, the most useful first. It gives `None` if g was zero wherever
@@ -147,6 +172,7 @@ impl Cross {
         probes: &[f64],
         growth: Growth,
     ) -> Result<Option<Swept>> {
+        self.check_room(growth, 1)?;
         let (dim, went_forward) = (self.order.len(), self.order[0] == 0);
         let mut probes: Vec<Pivot> =
             probes.chunks_exact(dim).map(|point| self.snap(point)).collect();
@@ -238,12 +264,9 @@ impl Cross {
         let (left, nodes) = (&left.pivots[..], &self.axes[coordinate].nodes);
         let (first_new, count) =
             (self.values.len(), (0..block.len()).filter(|&at| wanted(at)).count());
-        let (mut places, mut points) = (Vec::with_capacity(count), Vec::new());
-        points.try_reserve_exact(count * self.order.len()).map_err(|_| {
-            let reason =
-                format!("is too large for this basis: {count} points do not fit in memory");
-            Error::invalid("the rank", reason)
-        })?;
+        check_room(RANK, count as f64 * self.point_room())?;
+        let mut places = Vec::with_capacity(count);
+        let mut points = Vec::with_capacity(count * self.order.len());
         self.known.reserve(count);
         // Points with the same first coordinates come together, so that maps can share their work.
         let (height, forward) = (nodes.len() * left.len(), self.order[0] == 0);

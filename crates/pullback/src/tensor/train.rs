@@ -7,7 +7,8 @@ use faer::{Accum, Mat, MatMut, MatRef, Par};
 
 use super::basis::share;
 use super::{Basis, Grid};
-use crate::run::{Error, Result};
+use crate::math::lanes::MAX_LANES;
+use crate::run::{Error, Result, check_room};
 
 /// No cross makes a higher rank. Tables grow with its square.
 const MAX_RANK: usize = 512;
@@ -59,6 +60,14 @@ impl Core {
         let product = MatMut::from_column_major_slice_mut(&mut values, size, count);
         matmul(product, Accum::Replace, matrix, functions, 1.0, Par::Seq);
         Self { size, values, ..*self }
+    }
+
+    /// The numbers that a map's layer takes for a core of these ranks in `basis`: copies of the core,
+    /// and tables that are padded to whole vectors.
+    pub(super) fn layer_room(&self, basis: Basis) -> f64 {
+        let [left, right] = [self.left, self.right].map(|rank| rank.next_multiple_of(MAX_LANES));
+        let each_node = 2 * self.left * self.right + self.left * right + 2 * self.left * left;
+        each_node as f64 * basis.size() as f64
     }
 
     /// What [`cores_from_arrays`] takes for it.
@@ -117,6 +126,8 @@ impl TensorTrain {
         }
         let cores = cores_from_arrays(bases, arrays)?;
         let bases = Basis::for_each_variable(bases, cores.len())?;
+        let rooms = cores.iter().zip(&bases).map(|(core, &basis)| core.layer_room(basis));
+        check_room("the map", rooms.sum())?;
         Ok(Self { grids: share(&bases, |basis| Arc::new(Grid::new(basis))), cores })
     }
 

@@ -9,12 +9,13 @@ use std::sync::Arc;
 use faer::Mat;
 
 use super::basis::share;
-use super::cross::{Axis, Cross, Function, Growth, Values};
+use super::cross::{Axis, Cross, Function, Growth, RANK, Values};
 use super::grid::{coordinates, log_density_of_position};
 use super::interval::Interval;
 use super::rounding::round;
+use super::train::Core;
 use super::{Basis, Family, Grid, TensorTrain};
-use crate::run::Result;
+use crate::run::{Result, check_room};
 
 /// Linear elements for each function of a global basis. The error that they add is a sixteenth of
 /// that of a linear basis as large as the global one.
@@ -95,6 +96,9 @@ impl TrainCross {
             let spectra = swept.diagonalise(&self.cross.axes)?;
             swept.cores = round(&swept.cores, &spectra, tolerance, growth.max_rank).0;
         }
+        let sizes = swept.cores.iter().zip(&self.carriers);
+        let room = |(core, carrier): (&Core, &Arc<Carrier>)| core.layer_room(carrier.grid.basis);
+        check_room(RANK, sizes.map(room).sum())?;
         for (core, carrier) in swept.cores.iter_mut().zip(&self.carriers) {
             carrier.lift.iter().for_each(|lift| *core = core.transformed(lift));
         }

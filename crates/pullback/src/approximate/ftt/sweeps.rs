@@ -5,7 +5,10 @@ use rand::RngExt;
 
 use super::{Ftt, FttOptions, FttReport};
 use crate::model::{Evaluator, Model, OnError, Returns};
-use crate::run::{Error, Monitor, Progress, Purpose, Result, Stream, seed_or_fresh, stream, zeros};
+use crate::run::{
+    Error, Monitor, Progress, Purpose, Result, Stream, check_room, numbers_in, seed_or_fresh,
+    stream, zeros,
+};
 use crate::tensor::{Basis, Domain, FunctionTrain, Growth};
 
 /// The columns of a core's block in the first sweep. Each later one adds half as many again.
@@ -32,6 +35,8 @@ pub fn approximate(
         let reason = format!("must be at least {least} for the first sweep");
         return Err(Error::invalid("max_evaluations", reason));
     }
+    check_room("error_samples", numbers_in(&[options.error_samples, 3, bounds.len() + 1]))?;
+    cross.check_room(options.growth(0, bounds.len()), 1)?;
     let evaluator = Evaluator::new(function, Returns::LogDensity, OnError::Raise);
     let mut function = Finite { evaluator, monitor };
     let mut stream = stream(seed, Purpose::Construction, 0);

@@ -3,7 +3,7 @@
 use crate::dirt::{Extra, MixtureMap, Target};
 use crate::estimate::{WeightSummary, WeightTally};
 use crate::mcmc::Candidates;
-use crate::run::{Result, Stream};
+use crate::run::{Result, Stream, reserve};
 
 pub struct Attempt {
     pub map: MixtureMap,
@@ -38,20 +38,25 @@ impl Attempt {
         target: &mut Target,
         stream: &mut Stream,
     ) -> Result<()> {
-        let (mut references, us, log_ratios) = self.map.draw_beneath_prior(count, stream)?;
-        let mut found = target.evaluate_with(&us, Extra::Nothing)?;
-        for (at, log_likelihood) in found.log_likelihoods.iter().enumerate() {
-            let log_weight = log_likelihood - log_ratios[at];
-            self.candidates.log_weights.push(if log_weight.is_finite() {
-                log_weight
-            } else {
-                f64::NEG_INFINITY
-            });
-            self.candidates.potentials.push(found.prior_potentials[at] - log_likelihood);
-        }
-        self.candidates.xs.append(&mut found.xs);
-        self.log_likelihoods.append(&mut found.log_likelihoods);
-        self.references.append(&mut references);
+        let (references, us, log_ratios) = self.map.draw_beneath_prior(count, stream)?;
+        let found = target.evaluate_with(&us, Extra::Nothing)?;
+        let log_weight = |at: usize| match found.log_likelihoods[at] - log_ratios[at] {
+            log_weight if log_weight.is_finite() => log_weight,
+            _ => f64::NEG_INFINITY,
+        };
+        let potential = |at: usize| found.prior_potentials[at] - found.log_likelihoods[at];
+        let (log_weights, potentials): (Vec<f64>, Vec<f64>) =
+            (0..count).map(|at| (log_weight(at), potential(at))).unzip();
+        // All or none of the lists must grow.
+        let mut lists = [
+            (&mut self.candidates.xs, &found.xs),
+            (&mut self.candidates.log_weights, &log_weights),
+            (&mut self.candidates.potentials, &potentials),
+            (&mut self.log_likelihoods, &found.log_likelihoods),
+            (&mut self.references, &references),
+        ];
+        lists.iter_mut().try_for_each(|(list, more)| reserve("ess", list, more.len()))?;
+        lists.into_iter().for_each(|(list, more)| list.extend_from_slice(more));
         Ok(())
     }
 

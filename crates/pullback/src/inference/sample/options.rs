@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use crate::estimate::Draws;
 use crate::model::OnError;
-use crate::run::{Error, Result, zeros};
+use crate::run::{Error, Result, check_room, numbers_in};
 
 /// With fewer, not even the prior can be looked at.
 const FEWEST_EVALUATIONS: u64 = 64;
@@ -51,6 +52,7 @@ impl SampleOptions {
         }
         // Candidates are kept in two coordinate systems, and each makes about three draws.
         let candidates = self.ess.min(self.budget().try_into().unwrap_or(usize::MAX));
-        zeros("ess", &[candidates, 5, dim]).map(drop)
+        let diagnostics = Draws::diagnostics_room(4, candidates, dim);
+        check_room("ess", numbers_in(&[candidates, 8, dim + 1]) + diagnostics)
     }
 }

@@ -44,6 +44,10 @@ macro_rules! kernels {
                 match &self.0 { $(Variant::$variant(kernel) => kernel.check(problem, dim),)* }
             }
 
+            fn footprint(&self, plan: &Plan) -> f64 {
+                match &self.0 { $(Variant::$variant(kernel) => kernel.footprint(plan),)* }
+            }
+
             fn begin(&self, plan: &Plan) -> Result<KernelState> {
                 Ok(KernelState(match &self.0 {
                     $(Variant::$variant(kernel) => State::$variant(Box::new(kernel.begin(plan)?)),)*

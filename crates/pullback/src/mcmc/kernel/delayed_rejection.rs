@@ -10,7 +10,7 @@ use crate::math::normal;
 use crate::mcmc::proposal::positive;
 use crate::mcmc::{KernelReport, Proposal};
 use crate::model::{Problem, Site, States, Target};
-use crate::run::{Error, Purpose, Result, Stream, with_scratch, zeros};
+use crate::run::{Error, Purpose, Result, Stream, with_scratch};
 
 const MAX_STAGES: usize = 64;
 
@@ -202,9 +202,13 @@ impl TransitionKernel for DRKernel {
         self.proposers.iter().try_for_each(|stage| stage.proposal.check(problem, dim))
     }
 
+    fn footprint(&self, plan: &Plan) -> f64 {
+        let tunings = self.proposers.iter().map(|stage| stage.footprint(plan));
+        plan.points(self.scales.len()) + tunings.sum::<f64>()
+    }
+
     fn begin(&self, plan: &Plan) -> Result<DRState> {
         let stages = self.scales.len();
-        zeros("chains", &[stages, plan.chains, plan.dim])?;
         let begin = |(index, stage): (usize, &Proposer)| stage.begin(&plan.nested(index));
         Ok(DRState {
             proposers: self.proposers.iter().enumerate().map(begin).collect::<Result<_>>()?,

@@ -210,6 +210,10 @@ impl TransitionKernel for DILIKernel {
         self.fixed.as_ref().map_or(Ok(()), |subspace| check_count("subspace", subspace.dim(), dim))
     }
 
+    fn footprint(&self, plan: &Plan) -> f64 {
+        plan.points(3) + plan.chains as f64 * self.truncation.unchecked_numbers(plan.dim)
+    }
+
     fn begin(&self, plan: &Plan) -> Result<DILIState> {
         let chain = |mut stream| {
             let mut momentum = zeros("chains", &[plan.dim])?;

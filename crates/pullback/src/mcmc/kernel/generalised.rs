@@ -136,6 +136,10 @@ impl TransitionKernel for GMHKernel {
         self.proposer.proposal.check(problem, dim)
     }
 
+    fn footprint(&self, plan: &Plan) -> f64 {
+        plan.points(self.candidates + 2) + self.proposer.footprint(plan)
+    }
+
     fn begin(&self, plan: &Plan) -> Result<GMHState> {
         Ok(GMHState {
             proposer: self.proposer.begin(plan)?,

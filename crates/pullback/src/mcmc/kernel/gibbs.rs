@@ -73,6 +73,14 @@ impl<K: TransitionKernel> TransitionKernel for GibbsKernel<K> {
         self.blocks.iter().try_for_each(|(own, kernel)| kernel.check(problem, own.len()))
     }
 
+    fn footprint(&self, plan: &Plan) -> f64 {
+        // Each block sees its own coordinates within a copy of the whole state.
+        let block = |(own, kernel): &(Vec<usize>, K)| {
+            plan.points(1) + kernel.footprint(&Plan { dim: own.len(), ..*plan })
+        };
+        self.blocks.iter().map(block).sum()
+    }
+
     fn begin(&self, plan: &Plan) -> Result<Self::State> {
         let begin = |(index, (coordinates, kernel)): (usize, &(Vec<usize>, K))| {
             let dim = coordinates.len();

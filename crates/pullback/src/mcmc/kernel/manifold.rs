@@ -105,6 +105,10 @@ impl SMMALAKernel {
 impl TransitionKernel for SMMALAKernel {
     type State = SMMALAState;
 
+    fn footprint(&self, plan: &Plan) -> f64 {
+        plan.points(3) + (2 * plan.chains) as f64 * self.truncation.unchecked_numbers(plan.dim)
+    }
+
     fn begin(&self, plan: &Plan) -> Result<SMMALAState> {
         let hessian = Eigenpairs::none(plan.dim);
         let metric = Metric { hessian, whole_position: Vec::new(), log_likelihood: 0.0 };

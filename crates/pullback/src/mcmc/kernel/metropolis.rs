@@ -90,6 +90,12 @@ impl TransitionKernel for MHKernel {
         self.proposer.proposal.check(problem, dim)
     }
 
+    fn footprint(&self, plan: &Plan) -> f64 {
+        let ahead = next_batch_len(usize::MAX / 2, plan.dim).div_ceil(plan.chains);
+        let steps = if self.ignores_state { ahead.min(plan.steps).max(1) } else { 1 };
+        plan.points(steps) + self.proposer.footprint(plan)
+    }
+
     fn begin(&self, plan: &Plan) -> Result<MHState> {
         Ok(MHState {
             proposer: self.proposer.begin(plan)?,

@@ -60,6 +60,11 @@ impl Plan {
         (0..self.chains as u64).map(|chain| stream(self.seed, purpose, chain)).collect()
     }
 
+    /// The numbers that `count` evaluated points of each chain take, with what evaluating them needs.
+    pub fn points(&self, count: usize) -> f64 {
+        count as f64 * self.chains as f64 * (4.5 * self.dim as f64 + 32.0)
+    }
+
     /// The plan for part `index` of a kernel, which gets random streams of its own.
     pub fn nested(&self, index: usize) -> Plan {
         Plan { seed: stream(self.seed, Purpose::Nested, index as u64).random(), ..*self }
@@ -86,6 +91,12 @@ pub trait TransitionKernel {
     /// Refuses a problem on which it cannot move `dim` coordinates.
     fn check(&self, _problem: &Problem, _dim: usize) -> Result<()> {
         Ok(())
+    }
+
+    /// About the most numbers that it holds during a run. One that has no room for them is refused
+    /// before it begins.
+    fn footprint(&self, plan: &Plan) -> f64 {
+        plan.points(1)
     }
 
     /// The state before the first step.

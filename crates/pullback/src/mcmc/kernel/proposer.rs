@@ -70,9 +70,18 @@ impl Proposer {
         Self { uses_reference: proposal.uses_reference(), features: proposal.features(), proposal }
     }
 
+    /// The numbers of its tuning.
+    pub fn footprint(&self, plan: &Plan) -> f64 {
+        (self.slots(plan) + 1) as f64 * self.proposal.initial_tuning(plan.dim).len() as f64
+    }
+
+    fn slots(&self, plan: &Plan) -> usize {
+        if self.features.pools_chains { plan.targets } else { plan.chains }
+    }
+
     pub fn begin(&self, plan: &Plan) -> Result<ProposerState> {
         let first = self.proposal.initial_tuning(plan.dim);
-        let slots = if self.features.pools_chains { plan.targets } else { plan.chains };
+        let slots = self.slots(plan);
         let mut tunings = zeros("chains", &[slots, first.len()])?;
         tunings.iter_mut().zip(first.iter().cycle()).for_each(|(slot, value)| *slot = *value);
         let (streams, width) = (plan.streams(Purpose::Proposal), first.len());

@@ -8,7 +8,7 @@ use crate::math::panels::{self, factor_len, matrix_len};
 use crate::math::sums::sum_over;
 use crate::mcmc::tuning;
 use crate::model::{Problem, Site};
-use crate::run::{Error, Result, Stream, fill_normal, with_scratch};
+use crate::run::{Error, Result, Stream, check_room, fill_normal, with_scratch};
 
 /// A chain's three matrices then take 200 MB, and it would need 10⁸ steps to learn them.
 const MAX_DIM: usize = 4096;
@@ -211,6 +211,7 @@ impl Proposal for AMProposal {
                 format!("cannot learn a covariance of {dim} variables, or any over {MAX_DIM}");
             return Err(Error::invalid("AMProposal", reason));
         }
+        check_room("the covariance of AMProposal", (3 * matrix_len(dim)) as f64)?;
         check_size("covariance", self.initial_shape.as_deref(), dim)
     }
 

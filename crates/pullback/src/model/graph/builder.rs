@@ -9,6 +9,9 @@ use super::terms::Role;
 use super::wiring::{Node, Wire, Wiring};
 use crate::run::{Error, Result};
 
+/// Each graph within a graph takes stack.
+const MAX_DEPTH: usize = 256;
+
 /// A graph in the making. [`build`](Self::build) checks it and returns it as a [`Piece`].
 ///
 /// A source is the name of an input or a node. Output k of a node with several is `"name[k]"`.
@@ -178,6 +181,13 @@ fn as_piece(inputs: &[usize], wiring: Arc<Wiring>) -> Result<Piece> {
                 Ok(tangent.outputs_of(&tangent.tangents(&tangent.forward(x)?, v)?))
             })
             .with_apply_hessian(move |x, v, s| second.second_order(x, v, s, false));
+    piece.numbers += wiring.nodes.iter().map(|node| node.span.len() as f64).sum::<f64>();
+    piece.depth = 1 + wiring.nodes.iter().map(|node| node.piece.depth).max().unwrap_or(0);
+    if piece.depth > MAX_DEPTH {
+        let reason =
+            format!("must nest graphs at most {MAX_DEPTH} deep: put them side by side in one");
+        return Err(Error::invalid("nodes", reason));
+    }
     piece.has_density = wiring.nodes.iter().any(|node| node.piece.has_density);
     piece.is_concurrent = wiring.nodes.iter().all(|node| node.piece.is_concurrent);
     let overlaps = wiring.nodes.iter().filter_map(|node| node.piece.overlap.clone());

@@ -4,7 +4,7 @@ use super::piece::check_len;
 use super::{Call, Piece};
 use crate::math::column::vectorised;
 use crate::math::sums::{combine, dot};
-use crate::run::{Error, Purpose, Result, fill_normal, stream, zeros};
+use crate::run::{Error, Purpose, Result, check_room, fill_normal, stream, zeros};
 
 /// Near ε^⅓, which balances rounding against truncation in a central difference.
 const STEP: f64 = 6e-6;
@@ -122,6 +122,7 @@ impl Piece {
     }
 
     fn relative_error(&self, call: Call, x: &[f64]) -> Result<f64> {
+        check_room("the piece", 16.0 * self.numbers)?;
         let mut random = stream(0, Purpose::Draws, 0);
         let (mut v, mut s) = (vec![0.0; x.len()], zeros("outputs", &[self.output_dim()])?);
         let (mut found, mut expected, mut floor) = (Vec::new(), Vec::new(), f64::MIN_POSITIVE);

@@ -6,7 +6,7 @@ use super::Piece;
 use super::derivatives::{product, transposed_product};
 use super::piece::check_sizes;
 use super::terms::Role;
-use crate::run::{Error, Result};
+use crate::run::{Error, Result, check_room};
 
 const MAX_TERMS: usize = 1 << 20;
 
@@ -66,6 +66,7 @@ impl Piece {
     /// No input, and `value` as its output. It binds another node's input.
     pub fn constant(value: &[f64]) -> Result<Self> {
         check_sizes("value", &[value.len()])?;
+        check_room("value", value.len() as f64)?;
         let value = value.to_vec();
         Self::new(&[], &[value.len()], move |_| Ok(value.clone()))
     }
@@ -76,6 +77,7 @@ impl Piece {
         if matrix.is_empty() || !matrix.len().is_multiple_of(rows) {
             return Err(Error::invalid("matrix", "must have a row for each number of offset"));
         }
+        check_room("matrix", (matrix.len() + rows) as f64)?;
         let (matrix, offset): (Arc<[f64]>, _) = (matrix.into(), offset.to_vec());
         let [value, adjoint, tangent] = [(); 3].map(|()| matrix.clone());
         let function = move |x: &[f64]| Ok(zipped(&product(&value, x), &offset, |a, b| a + b));
@@ -144,6 +146,7 @@ impl Piece {
                 format!("must be one or more numbers below {size}"),
             ));
         }
+        check_room("indices", 3.0 * indices.len() as f64)?;
         let (places, copy) = (indices.to_vec(), indices.to_vec());
         let pick = move |x: &[f64]| -> Vec<f64> { places.iter().map(|&at| x[at]).collect() };
         let value = pick.clone();

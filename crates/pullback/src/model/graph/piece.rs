@@ -7,7 +7,7 @@ use super::ledger::{Call, Ledger, Usage};
 use super::terms::Role;
 use super::wiring::Wiring;
 use crate::model::{Extra, Finished, Model, OnError, Quantity, Workers};
-use crate::run::{Error, Overlap, Result};
+use crate::run::{Error, Overlap, Result, check_room};
 
 type Unary = Arc<dyn Fn(&[f64]) -> Result<Vec<f64>> + Send + Sync>;
 type Binary = Arc<dyn Fn(&[f64], &[f64]) -> Result<Vec<f64>> + Send + Sync>;
@@ -17,6 +17,8 @@ type Filler = fn(&Piece, &[f64], &mut [f64]) -> Result<f64>;
 
 /// Keeps every sum of sizes far from overflow.
 const MAX_LEN: usize = i32::MAX as usize;
+/// A call holds about this many copies of the numbers that pass through a piece.
+const COPIES: f64 = 3.0;
 
 /// A function f from several vectors to several vectors, with whichever derivatives are known.
 ///
@@ -42,6 +44,10 @@ pub struct Piece {
     pub(super) role: Role,
     pub(super) is_concurrent: bool,
     pub(super) overlap: Option<Overlap>,
+    /// The numbers in its inputs and outputs, and on the wires of its graph.
+    pub(super) numbers: f64,
+    /// How many graphs lie one within another in it.
+    pub(super) depth: usize,
     is_cached: bool,
     ledger: Arc<Ledger>,
 }
@@ -72,6 +78,8 @@ impl Piece {
             role: Role::Unknown,
             is_concurrent: true,
             overlap: None,
+            numbers: inputs.iter().chain(outputs).map(|&size| size as f64).sum(),
+            depth: 0,
             is_cached: false,
             ledger: Arc::default(),
         })
@@ -206,6 +214,7 @@ impl Piece {
         len: usize,
         work: impl FnOnce() -> Result<Vec<f64>>,
     ) -> Result<Vec<f64>> {
+        check_room("the piece", COPIES * (self.numbers + len as f64))?;
         let values = self.ledger.record(call, work)?;
         if values.len() != len {
             let reason = format!("must return {len} numbers, not {}", values.len());

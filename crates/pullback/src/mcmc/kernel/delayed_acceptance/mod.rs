@@ -251,6 +251,12 @@ impl TransitionKernel for DAKernel {
         self.kernel.check(problem, dim)
     }
 
+    fn footprint(&self, plan: &Plan) -> f64 {
+        plan.points(3 * self.lengths.len())
+            + self.kernel.footprint(plan)
+            + self.direct.footprint(plan)
+    }
+
     fn begin(&self, plan: &Plan) -> Result<DAState> {
         let levels = self.lengths.len();
         let scaled =

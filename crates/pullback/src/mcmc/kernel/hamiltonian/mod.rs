@@ -190,6 +190,11 @@ impl<const NO_U_TURN: bool> WithSimd for Integration<'_, '_, NO_U_TURN> {
 impl<const NO_U_TURN: bool> TransitionKernel for Hamiltonian<NO_U_TURN> {
     type State = HamiltonianState;
 
+    fn footprint(&self, plan: &Plan) -> f64 {
+        // A tree saves two phases for each doubling.
+        plan.points(4 + if NO_U_TURN { self.length } else { 0 })
+    }
+
     fn begin(&self, plan: &Plan) -> Result<HamiltonianState> {
         let particle = |stream| {
             Ok(Particle {

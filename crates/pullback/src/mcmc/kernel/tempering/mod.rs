@@ -11,7 +11,7 @@ use super::proposer::{acceptance, accepts};
 use super::{Kernel, Plan, Step, TransitionKernel};
 use crate::mcmc::{KernelReport, Ladder};
 use crate::model::{Problem, States, Target};
-use crate::run::{Error, Purpose, Result, Stream, fill_normal, zeros};
+use crate::run::{Error, Purpose, Result, Stream, fill_normal};
 
 const MAX_TEMPERATURES: usize = 4096;
 /// With fewer, the shares of separated modes and the evidence are not to be trusted.
@@ -177,9 +177,13 @@ impl<K: TransitionKernel> TransitionKernel for ParallelTempering<K> {
         self.kernel.check(problem, dim)
     }
 
+    fn footprint(&self, plan: &Plan) -> f64 {
+        let (targets, chains) = (self.rung_count(), plan.chains * self.rung_count());
+        plan.points(targets + 3) + self.kernel.footprint(&Plan { chains, targets, ..*plan })
+    }
+
     fn begin(&self, plan: &Plan) -> Result<Self::State> {
         let (targets, chains) = (self.rung_count(), plan.chains * self.rung_count());
-        zeros("chains", &[chains, plan.dim])?;
         Ok(TemperingState {
             kernel: self.kernel.begin(&Plan { chains, targets, ..plan.nested(0) })?,
             schedule: Schedule::new(self.betas.clone(), self.is_adaptive, plan.burn_in),
