@@ -9,7 +9,7 @@ use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyList, PyString, PyTuple};
 
-use crate::error::{invalid, wrong_type};
+use crate::error::{check_room, invalid, wrong_type};
 
 /// A Python or NumPy integer that is not negative.
 pub fn natural(name: &str, value: &Bound<'_, PyAny>) -> PyResult<u64> {
@@ -68,9 +68,15 @@ pub fn each<'py, T>(
     value: &Bound<'py, PyAny>,
     read: impl Fn(&str, &Bound<'py, PyAny>) -> PyResult<T>,
 ) -> PyResult<Vec<T>> {
-    let entries = value.len().and_then(|_| value.try_iter());
-    let entries = entries.map_err(|_| wrong_type(name, "a list", value))?;
-    entries.enumerate().map(|(at, entry)| read(&format!("{name}[{at}]"), &entry?)).collect()
+    let entries = value.len().and_then(|len| Ok((len, value.try_iter()?)));
+    let (len, entries) = entries.map_err(|_| wrong_type(name, "a list", value))?;
+    // The list grows by doubling, and its entries may own a few numbers more.
+    check_room(name, len.saturating_mul(size_of::<T>() / 4 + 4))?;
+    let read = |(at, entry): (usize, PyResult<_>)| {
+        value.py().check_signals()?;
+        read(&format!("{name}[{at}]"), &entry?)
+    };
+    entries.enumerate().map(read).collect()
 }
 
 /// Reads a list as [`each`] does, and a single value as a list of one.

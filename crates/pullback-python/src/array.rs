@@ -9,6 +9,7 @@ use numpy::npyffi::PY_ARRAY_API;
 use numpy::prelude::*;
 use numpy::{Element, PyArray1, PyArrayDyn, PyUntypedArray};
 use pullback::estimate::Draws;
+use pullback::run;
 use pyo3::PyClass;
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
@@ -17,7 +18,7 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::{PySlice, PyType};
 
 use crate::arguments;
-use crate::error::invalid;
+use crate::error::{check_room, invalid, to_python};
 
 /// A float64 array of any shape.
 pub type Array<'py> = Bound<'py, PyArrayDyn<f64>>;
@@ -71,8 +72,11 @@ impl<'py> Input<'py> {
     /// The numbers in C order.
     pub fn to_vec(&self) -> PyResult<Vec<f64>> {
         match self.as_slice() {
-            Some(values) => Ok(values.to_vec()),
-            None => Ok(self.to_output()?.as_mut_slice().to_vec()),
+            Some(values) => check_room(self.name, values.len()).map(|()| values.to_vec()),
+            None => {
+                check_room(self.name, self.array.len().saturating_mul(2))?;
+                Ok(self.to_output()?.as_mut_slice().to_vec())
+            }
         }
     }
 
@@ -122,7 +126,12 @@ pub fn flat(name: &'static str, value: &Bound<'_, PyAny>) -> PyResult<Vec<f64>> 
 pub fn starts(name: &'static str, value: &Bound<'_, PyAny>) -> PyResult<Vec<Vec<f64>>> {
     let input = Input::new(name, value)?;
     match *input.shape() {
-        [k] | [_, k] if k > 0 => Ok(input.to_vec()?.chunks(k).map(<[f64]>::to_vec).collect()),
+        [k] | [_, k] if k > 0 => {
+            let points = input.to_vec()?;
+            // Each row is a list of its own.
+            check_room(name, points.len() + 8 * points.len() / k)?;
+            Ok(points.chunks(k).map(<[f64]>::to_vec).collect())
+        }
         _ => Err(input.wrong_shape("(k,), (1, k) or (chains, k)")),
     }
 }
@@ -133,6 +142,7 @@ pub struct Output<'py>(Array<'py>);
 impl<'py> Output<'py> {
     /// An array of zeros, or an error that blames `name` if it cannot be allocated.
     pub fn zeros(py: Python<'py>, name: &str, shape: &[usize]) -> PyResult<Self> {
+        run::check_room(name, run::numbers_in(shape)).map_err(to_python)?;
         // SAFETY: NumPy only reads the lengths, which have the layout of `npy_intp`, and refuses
         // those that overflow it. It takes over the reference to the dtype, and returns a new
         // float64 array or null.

@@ -81,6 +81,11 @@ pub fn wrong_type(name: &str, expected: &str, value: &Bound<'_, PyAny>) -> PyErr
     }
 }
 
+/// Refuses the argument `name` unless so many more `numbers` fit in memory.
+pub fn check_room(name: &str, numbers: usize) -> PyResult<()> {
+    pullback::run::check_room(name, numbers as f64).map_err(to_python)
+}
+
 /// Issues each message as a `PullbackWarning` that points at the caller's line.
 pub fn warn(py: Python<'_>, messages: impl IntoIterator<Item = impl AsRef<str>>) -> PyResult<()> {
     for message in messages {

@@ -8,7 +8,7 @@ use pyo3::prelude::*;
 
 use crate::arguments::{callable, count, optional, real, vectorized};
 use crate::array::{self, Array, Input};
-use crate::error::{stop_with, to_python, warn};
+use crate::error::{check_room, stop_with, to_python, warn};
 use crate::job;
 use crate::map::PyMap;
 use crate::model::PyModel;
@@ -55,6 +55,7 @@ impl PyKarhunenLoeve {
         let energy = optional("energy", energy, real)?.unwrap_or(DEFAULT_ENERGY);
         let weights = optional("weights", weights, array::vector)?;
         let (shape, points) = (input.shape().to_vec(), input.to_vec()?);
+        check_room("points", 4 * points.len())?;
         let covariances_with = |py: Python<'_>, others: Vec<f64>| {
             let pair = (array::copied(py, &points, &shape)?, array::moved(py, others, &shape)?);
             Input::returned_by("kernel", &kernel.bind(py).call1(pair)?)?.returned_as(&shape[..1])

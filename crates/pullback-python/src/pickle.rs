@@ -1,24 +1,59 @@
 //! Pickles of what the library can write as bytes.
 
+use std::error::Error;
+use std::io::{self, Write};
+
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyTuple, PyType};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use xxhash_rust::xxh3::xxh3_64;
 
-use crate::error::invalid;
+use crate::error::{check_room, invalid};
+
+/// Begins a state that has a checksum. No MessagePack does, so older states are told apart.
+const MARK: u8 = 0xC1;
+/// The mark and the checksum.
+const HEAD_LEN: usize = 9;
+
+/// Bytes that refuse to outgrow memory.
+struct Buffer(Vec<u8>);
+
+impl Write for Buffer {
+    #[inline]
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.0.capacity() - self.0.len() < bytes.len() {
+            let growth = self.0.len().max(bytes.len());
+            pullback::run::check_room("it", growth as f64 / 8.0).map_err(io::Error::other)?;
+        }
+        self.0.extend_from_slice(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
 
 /// What `__reduce__` returns: the class's `_restore` method, and its argument.
 pub type Reduced<'py> = (Bound<'py, PyAny>, (Bound<'py, PyBytes>,));
 
 /// Pickles `this` as `state`. MessagePack keeps every bit, and the fields' names.
 pub fn reduce<'py>(this: &Bound<'py, PyAny>, state: &impl Serialize) -> PyResult<Reduced<'py>> {
-    let bytes = rmp_serde::to_vec_named(state)
-        .map_err(|error| invalid("the result", format!("cannot be pickled: {error}")))?;
+    let mut buffer = Buffer(vec![MARK; HEAD_LEN]);
+    rmp_serde::encode::write_named(&mut buffer, state).map_err(|error| {
+        let causes = std::iter::successors(Some(&error as &dyn Error), |&error| error.source());
+        invalid("the result", format!("cannot be pickled: {}", causes.last().unwrap_or(&error)))
+    })?;
+    let mut bytes = buffer.0;
+    let sum = xxh3_64(&bytes[HEAD_LEN..]);
+    bytes[1..HEAD_LEN].copy_from_slice(&sum.to_le_bytes());
     reduce_to_bytes(&this.get_type(), &bytes)
 }
 
 /// Pickles an object that the `_restore` method of `class` makes from `bytes`.
 pub fn reduce_to_bytes<'py>(class: &Bound<'py, PyType>, bytes: &[u8]) -> PyResult<Reduced<'py>> {
+    check_room("the pickle", bytes.len() / 8)?;
     Ok((class.getattr("_restore")?, (PyBytes::new(class.py(), bytes),)))
 }
 
@@ -44,6 +79,15 @@ pub fn restore_map<'py>(map: Option<&Bound<'py, PyBytes>>) -> PyResult<Option<Bo
 
 /// Reads what [`reduce`] wrote.
 pub fn restore<T: DeserializeOwned>(state: &[u8]) -> PyResult<T> {
+    let state = match state.split_first_chunk::<HEAD_LEN>() {
+        Some(([MARK, sum @ ..], rest)) if *sum == xxh3_64(rest).to_le_bytes() => rest,
+        Some(([MARK, ..], _)) => {
+            return Err(invalid("the pickle", "is damaged: its checksum does not match"));
+        }
+        _ => state,
+    };
+    // Its lists grow by doubling.
+    check_room("the pickle", 3 * state.len() / 8)?;
     rmp_serde::from_slice(state).map_err(|error| {
         invalid("the pickle", format!("is damaged, or from another version of pullback: {error}"))
     })

@@ -54,6 +54,7 @@ fn joint<'py>(
     }
     let Joint { heights, levels } = job::run(py, None, false, |_| {
         let axes = pictures::histograms(estimator, 1)?;
+        pullback::run::check_room("the plot", 6.0 * estimator.draws().len() as f64)?;
         let shares = estimator.draws().points().map(|x| (axes[0].share(x[0]), axes[1].share(x[1])));
         Ok(Joint::new(&shares.collect::<Vec<_>>(), estimator.weights(), effective, &masses))
     })?;

@@ -11,8 +11,11 @@ from .figures import new_figure, text, tidy
 def plot(result: MultilevelResult, entry: Any) -> Any:
     table, names = result.table, result.names
     # An estimator of the entries' own places reads `entry` as `block` reads a coordinate.
-    places = SampleEstimator([np.arange(len(names))], names=names).block([entry or 0])
-    at = int(places.xs[0, 0])
+    places = SampleEstimator([np.arange(len(names))], names=names)
+    try:
+        at = int(places.block([0 if entry is None else entry]).xs[0, 0])
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"entry must be one of {names}, or its index, not {entry!r}") from None
     index = table["index"]
     levels = index.sum(axis=1)
     figure = new_figure(8.0, 5.6)

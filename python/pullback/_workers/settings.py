@@ -52,7 +52,11 @@ def from_arguments(workers: Any, executor: Any) -> Workers:
 
 
 def check_count(name: str, value: Any, least: int, most: int) -> None:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
+    try:
+        count = None if isinstance(value, bool) else operator.index(value)
+    except TypeError:
+        count = None
+    if count is None:
         raise TypeError(f"{name} must be an integer, not {type(value).__name__}")
-    if not least <= operator.index(value) <= most:
+    if not least <= count <= most:
         raise ValueError(f"{name} must be from {least} to {most}, not {value}")

@@ -13,7 +13,7 @@ use super::operator::Operator;
 use super::prior::listed;
 use crate::arguments::real;
 use crate::array::{self, Array, Input, shape_text};
-use crate::error::{invalid, to_python, wrong_type};
+use crate::error::{check_room, invalid, to_python, wrong_type};
 use crate::job;
 use crate::map::PyMap;
 
@@ -137,7 +137,7 @@ fn means(mean: &Any<'_>, side: Option<usize>) -> PyResult<Vec<f64>> {
     let mean = Input::new("mean", mean)?;
     match *mean.shape() {
         [] => {
-            let mut all = zeros("mean", &[side.unwrap_or(1)]).map_err(to_python)?;
+            let mut all = zeros("the Gaussian", &[side.unwrap_or(1)]).map_err(to_python)?;
             all.fill(mean.to_vec()?[0]);
             Ok(all)
         }
@@ -174,12 +174,14 @@ fn dense(mean: &Any<'_>, name: &'static str, spread: &Any<'_>) -> PyResult<Gauss
         return Err(invalid(name, format!("must be positive and finite, but holds {value}")));
     }
     let sd = |value: &f64| if is_precision { value.sqrt().recip() } else { value.sqrt() };
+    check_room(name, 2 * dim)?;
     let sds: Vec<f64> = values.iter().map(sd).cycle().take(dim).collect();
     Gaussian::diagonal(&mean, &sds).map_err(to_python)
 }
 
 fn sparse(mean: &Any<'_>, name: &'static str, matrix: &Any<'_>) -> PyResult<GaussianField> {
     let (mean, listed) = (means_for(mean, name, matrix)?, matrix.call_method0("tocoo")?);
+    check_room(name, listed.getattr("data")?.len()?.saturating_mul(8))?;
     let read = |part: &str| array::vector(name, &listed.getattr(part)?);
     let places = read("row")?.into_iter().zip(read("col")?);
     let entries: Vec<_> =

@@ -10,8 +10,11 @@ use pyo3::types::{IntoPyDict, PyDict, PyList, PyMapping, PySequence, PyString, P
 use super::law::PyLaw;
 use super::scipy;
 use crate::arguments::text;
-use crate::error::{to_python, wrong_type};
+use crate::error::{check_room, to_python, wrong_type};
 use crate::map::PyMap;
+
+/// The room that a law takes while a prior is made, in numbers.
+const LAW_NUMBERS: usize = 48;
 
 /// A repr lists at most this many variables.
 const SHOWN: usize = 12;
@@ -44,6 +47,7 @@ impl PyPrior {
     #[new]
     fn new(laws: &Bound<'_, PyAny>) -> PyResult<PyClassInitializer<Self>> {
         let (prior, copy) = if let Ok(mapping) = laws.cast::<PyMapping>() {
+            check_room("laws", laws.len()?.saturating_mul(2 * LAW_NUMBERS))?;
             let copy = PyDict::new(laws.py());
             copy.update(mapping)?;
             let named = copy.iter().map(|(key, value)| {
@@ -53,6 +57,7 @@ impl PyPrior {
             });
             (Prior::named(named.collect::<PyResult<Vec<_>>>()?), copy.into_any())
         } else if laws.cast::<PySequence>().is_ok() && !laws.is_instance_of::<PyString>() {
+            check_room("laws", laws.len()?.saturating_mul(LAW_NUMBERS))?;
             let copy = laws.cast::<PySequence>()?.to_list()?;
             let each = copy.iter().enumerate().map(|(i, value)| law(&format!("laws[{i}]"), &value));
             (Prior::new(each.collect::<PyResult<Vec<_>>>()?), copy.into_any())

@@ -89,7 +89,7 @@ pub fn ess<'py>(
     let (py, method) = (draws.py(), optional("method", method, ess_method)?);
     let chains = Chains::new(draws)?;
     let sizes = job::run(py, threads, false, |_| match method {
-        None => Ok(chains.estimator.ess()),
+        None => chains.estimator.check_room().map(|()| chains.estimator.ess()),
         Some(method) => estimate::ess(chains.estimator.markov_chains()?, method),
     })?;
     if let Ok(draws) = chains.estimator.markov_chains() {
@@ -114,8 +114,10 @@ pub fn rhat<'py>(
     #[pyo3(from_py_with = arguments::threads)] threads: Option<usize>,
 ) -> PyResult<Bound<'py, PyAny>> {
     let (py, chains) = (draws.py(), Chains::new(draws)?);
-    let work =
-        |_: &dyn pullback::Monitor| Ok(estimate::rhat(chains.estimator.markov_chains()?, method));
+    let work = |_: &dyn pullback::Monitor| {
+        chains.estimator.check_room()?;
+        Ok(estimate::rhat(chains.estimator.markov_chains()?, method))
+    };
     chains.output(py, job::run(py, threads, false, work)?)
 }
 

@@ -13,9 +13,9 @@ use pyo3::types::{PySlice, PyString};
 
 use super::diagnostics::ess_method;
 use super::summary::PySummary;
-use crate::arguments::{self, count, optional, vectorized};
+use crate::arguments::{self, count, each, optional, text, vectorized};
 use crate::array::{self, Array, Input};
-use crate::error::{invalid, to_python, wrong_type};
+use crate::error::{check_room, invalid, to_python, wrong_type};
 use crate::model::quantity::lend;
 use crate::pickle::{Reduced, reduce, restore};
 use crate::{job, views};
@@ -73,6 +73,8 @@ impl PySampleEstimator {
         shape: &[usize],
         estimate: impl FnOnce(&dyn SampleEstimator) -> pullback::Result<Vec<f64>> + Send,
     ) -> PyResult<Array<'py>> {
+        // Even a mean takes a few numbers for each coordinate.
+        check_room("the estimate", 10 * self.dim())?;
         array::moved(py, job::run(py, None, false, |_| estimate(&*self.estimator))?, shape)
     }
 
@@ -107,7 +109,10 @@ impl PySampleEstimator {
     }
 
     fn brief_summary(&self, py: Python<'_>) -> Summary {
-        py.detach(|| self.estimator.summary().truncated(REPR_ROWS))
+        py.detach(|| match self.estimator.check_room() {
+            Ok(()) => self.estimator.summary().truncated(REPR_ROWS),
+            Err(error) => Summary { rows: Vec::new(), notes: vec![error.to_string()] },
+        })
     }
 }
 
@@ -130,9 +135,10 @@ impl PySampleEstimator {
         };
         let mut draws = Draws::new(input.to_vec()?, chains, dim).map_err(to_python)?;
         if let Some(names) = names {
-            let names =
-                names.extract().map_err(|_| wrong_type("names", "a list of strings", names))?;
-            draws = draws.named(names).map_err(to_python)?;
+            if names.is_instance_of::<PyString>() {
+                return Err(wrong_type("names", "a list of strings", names));
+            }
+            draws = draws.named(each("names", names, text)?).map_err(to_python)?;
         }
         let weights = optional("weights", weights, array::vector)?;
         let samples = match (weights, optional("log_weights", log_weights, array::vector)?) {
@@ -167,15 +173,17 @@ impl PySampleEstimator {
 
     /// The coordinates' names.
     #[getter]
-    fn names(&self) -> Vec<String> {
-        self.estimator.draws().names().to_vec()
+    fn names(&self) -> PyResult<&[String]> {
+        check_room("names", 12 * self.dim()).map(|()| self.estimator.draws().names())
     }
 
     /// The effective sample size of each coordinate, as a count. For chains it is the smaller of
     /// the bulk and tail sizes, and for weighted draws (sum w)^2 / sum w^2.
     #[getter]
     fn ess<'py>(&self, py: Python<'py>) -> PyResult<Array<'py>> {
-        self.compute(py, &[self.dim()], |estimator| Ok(estimator.ess()))
+        self.compute(py, &[self.dim()], |estimator| {
+            estimator.check_room().map(|()| estimator.ess())
+        })
     }
 
     /// The mean, shape (d,).
@@ -263,7 +271,12 @@ impl PySampleEstimator {
                     .collect()
             }
             (_, Ok(keys)) if !is_one => {
-                keys.map(|key| self.coordinate(&key?)).collect::<PyResult<_>>()?
+                check_room("coordinates", coordinates.len().unwrap_or(0).saturating_mul(2))?;
+                let index = |key: PyResult<_>| {
+                    coordinates.py().check_signals()?;
+                    self.coordinate(&key?)
+                };
+                keys.map(index).collect::<PyResult<_>>()?
             }
             _ => vec![self.coordinate(coordinates)?],
         };
@@ -313,7 +326,7 @@ impl PySampleEstimator {
     ) -> PyResult<Array<'py>> {
         let method = optional("method", method, ess_method)?;
         self.compute(py, &[self.dim()], |estimator| match method {
-            None => Ok(estimator.standard_error()),
+            None => estimator.check_room().map(|()| estimator.standard_error()),
             Some(method) => estimator.standard_error_by(method),
         })
     }
@@ -325,7 +338,9 @@ impl PySampleEstimator {
         py: Python<'_>,
         #[pyo3(from_py_with = arguments::threads)] threads: Option<usize>,
     ) -> PyResult<PySummary> {
-        job::run(py, threads, false, |_| Ok(PySummary(self.estimator.summary())))
+        job::run(py, threads, false, |_| {
+            self.estimator.check_room().map(|()| PySummary(self.estimator.summary()))
+        })
     }
 
     /// A matplotlib figure: "corner", "marginal", "trace", "rank" or "autocorrelation".

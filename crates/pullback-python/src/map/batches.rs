@@ -8,6 +8,7 @@ use pyo3::prelude::*;
 
 use super::PyMap;
 use crate::array::{Array, Input, Output};
+use crate::error::check_room;
 use crate::{arguments, job};
 
 /// Numbers converted or drawn at a time: 16 MB, and a few milliseconds between looks for Ctrl-C.
@@ -63,6 +64,7 @@ impl PyMap {
         let (input, map) = self.points_and_map(points, direction, subset)?;
         // Points that need converting go straight into the output, and are mapped in place.
         let source = input.as_slice();
+        check_room(name, input.shape()[0].saturating_mul(map.dim() + 1))?;
         let mut images = match source {
             Some(_) => Output::zeros(py, name, input.shape())?,
             None => input.to_output()?,

@@ -14,7 +14,7 @@ use super::PyMap;
 use super::conditional::one_y;
 use crate::arguments::{callable, chain_count, count, natural, optional, real, time_step};
 use crate::array::{self, Input, shape_text};
-use crate::error::{from_model, invalid, stop_with, to_python, warn};
+use crate::error::{check_room, from_model, invalid, stop_with, to_python, warn};
 use crate::keywords::Keywords;
 use crate::mcmc::result::PyMCMCResult;
 use crate::model::forward::Forward;
@@ -248,6 +248,7 @@ fn centred_noise(
 ) -> PyResult<Gaussian> {
     let given = optional("sd", sd, Input::new)?.or(optional("covariance", covariance, Input::new)?);
     let size = given.and_then(|given| given.shape().first().copied()).unwrap_or(1);
+    check_room(if sd.is_some() { "sd" } else { "covariance" }, size)?;
     noise_about(&vec![0.0; size.max(1)], sd, covariance)
 }
 

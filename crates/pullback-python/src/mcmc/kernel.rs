@@ -9,6 +9,7 @@ use pyo3::PyClass;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 
+use super::nesting::depth_of;
 use super::proposal::PyProposal;
 use crate::arguments::{count, each, flag, optional, real};
 use crate::array::{self, Input};
@@ -39,6 +40,7 @@ pub fn add_classes(module: &Bound<'_, PyModule>) -> PyResult<()> {
 pub struct PyKernel {
     kernel: Kernel,
     call: Call,
+    pub(super) depth: usize,
 }
 
 impl PyKernel {
@@ -59,7 +61,8 @@ impl PyKernel {
         call: Call,
     ) -> PyResult<PyClassInitializer<C>> {
         let kernel = kernel.map_err(to_python)?.into();
-        Ok(PyClassInitializer::from(Self { kernel, call }).add_subclass(class))
+        Ok(PyClassInitializer::from(Self { kernel, depth: depth_of(&call)?, call })
+            .add_subclass(class))
     }
 }
 

@@ -3,6 +3,7 @@
 mod custom;
 mod delayed_acceptance;
 pub mod kernel;
+mod nesting;
 pub mod problem;
 pub mod proposal;
 mod report;

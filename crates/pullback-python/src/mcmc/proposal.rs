@@ -11,11 +11,12 @@ use pyo3::PyClass;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 
+use super::nesting::depth_of;
 use crate::arguments::{count, each, flag, optional, real};
 use crate::array::{self, Input};
 use crate::call::{Call, NewArguments, call};
 use crate::distribution::gaussian::PyGaussian;
-use crate::error::{to_python, wrong_type};
+use crate::error::{check_room, to_python, wrong_type};
 use crate::map::PyMap;
 use crate::model::quantity::PyFunction;
 
@@ -37,6 +38,7 @@ pub fn add_classes(module: &Bound<'_, PyModule>) -> PyResult<()> {
 pub struct PyProposal {
     proposal: Arc<dyn Proposal>,
     call: Call,
+    pub(super) depth: usize,
 }
 
 impl PyProposal {
@@ -55,7 +57,8 @@ impl PyProposal {
         call: Call,
     ) -> PyResult<PyClassInitializer<C>> {
         let proposal = Arc::new(proposal.map_err(to_python)?);
-        Ok(PyClassInitializer::from(Self { proposal, call }).add_subclass(class))
+        Ok(PyClassInitializer::from(Self { proposal, depth: depth_of(&call)?, call })
+            .add_subclass(class))
     }
 }
 
@@ -76,9 +79,10 @@ fn shape(name: &'static str, value: &Bound<'_, PyAny>) -> PyResult<Arc<Gaussian>
         return PyGaussian::from_argument(name, value);
     }
     let input = Input::new(name, value)?;
-    if input.shape().is_empty() {
+    if !matches!(*input.shape(), [(1..)] | [(1..), (1..)]) {
         return Err(input.wrong_shape("(d, d) or (d,)"));
     }
+    check_room(name, input.shape()[0])?;
     PyGaussian::from_argument(name, &value.py().get_type::<PyGaussian>().call1((0.0, value))?)
 }
 

@@ -2,13 +2,14 @@
 
 use std::sync::{Arc, OnceLock};
 
-use pullback::MCMCResult;
 use pullback::estimate::Samples;
+use pullback::{MCMCResult, SampleEstimator};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyTuple};
 
 use super::report::{PyKernelInfo, PyLadder};
 use crate::array::{self, Array};
+use crate::error::{check_room, to_python};
 use crate::estimate::estimator::PySampleEstimator;
 use crate::outcome::Outcome;
 use crate::pickle::{reduce_with_map, restore, restore_map};
@@ -34,12 +35,17 @@ impl PyMCMCResult {
         Ok(())
     }
 
+    /// Does `work` that needs the diagnostics, if there is room for them.
+    fn diagnosed<T: Send>(&self, py: Python<'_>, work: fn(&MCMCResult) -> T) -> PyResult<T> {
+        py.detach(|| self.result.check_room().map(|()| work(&self.result))).map_err(to_python)
+    }
+
     fn for_each_coordinate<'py>(
         &self,
         py: Python<'py>,
         diagnostic: fn(&MCMCResult) -> Vec<f64>,
     ) -> PyResult<Array<'py>> {
-        array::moved(py, py.detach(|| diagnostic(&self.result)), &[self.result.names().len()])
+        array::moved(py, self.diagnosed(py, diagnostic)?, &[self.result.names().len()])
     }
 }
 
@@ -66,9 +72,10 @@ impl PyMCMCResult {
 
     /// Estimates of the quantity of interest, or None if the problem has none.
     #[getter]
-    fn qoi(&self) -> Option<PySampleEstimator> {
-        let chains = Samples::chains(self.result.qois()?.clone());
-        Some(PySampleEstimator::from_samples(chains))
+    fn qoi(&self) -> PyResult<Option<PySampleEstimator>> {
+        let Some(qois) = self.result.qois() else { return Ok(None) };
+        check_room("qoi", qois.values().len())?;
+        Ok(Some(PySampleEstimator::from_samples(Samples::chains(qois.clone()))))
     }
 
     /// What each simple kernel, block or stage did after burn-in, in the order that they act.
@@ -112,14 +119,14 @@ impl PyMCMCResult {
     /// size at least 400 (or what was asked), the weights have no heavy tail, and neither the map nor
     /// the kernel has raised a doubt.
     #[getter]
-    fn converged(&self, py: Python<'_>) -> bool {
-        py.detach(|| self.result.converged())
+    fn converged(&self, py: Python<'_>) -> PyResult<bool> {
+        self.diagnosed(py, MCMCResult::converged)
     }
 
     /// Failed evaluations, then each reason why the run has not converged, and what to do.
     #[getter]
-    fn warnings(&self, py: Python<'_>) -> Vec<String> {
-        py.detach(|| self.result.warnings())
+    fn warnings(&self, py: Python<'_>) -> PyResult<Vec<String>> {
+        self.diagnosed(py, MCMCResult::warnings)
     }
 
     /// Every point given to the model, starts and burn-in included.

@@ -7,7 +7,7 @@ use pullback::mcmc::{
     ChainOptions, Kernel, KernelState, MultiChainMCMC, RunState, Snapshot, Start,
 };
 use pullback::model::Problem;
-use pullback::{MCMCResult, Monitor, Stopped, StoredRun};
+use pullback::{MCMCResult, Monitor, SampleEstimator, Stopped, StoredRun};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
@@ -231,7 +231,8 @@ impl PyMultiChainMCMC {
 
     /// A rule on the effective sample size has found the diagnostics already.
     pub(super) fn warnings(result: &MCMCResult, options: ChainOptions) -> Vec<String> {
-        if options.ess.is_some() { result.warnings() } else { result.run_warnings() }
+        let has_diagnostics = options.ess.is_some() && result.check_room().is_ok();
+        if has_diagnostics { result.warnings() } else { result.run_warnings() }
     }
 
     pub(super) fn with_sampler<T, E: From<pullback::Error>>(

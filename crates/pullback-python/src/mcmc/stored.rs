@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 
 use super::result::PyMCMCResult;
 use super::sampler::PyMultiChainMCMC;
-use crate::error::invalid;
+use crate::error::{invalid, to_python};
 use crate::outcome::Outcome;
 
 type Streamed = Result<StoredRun, Stopped<StoredRun>>;
@@ -39,6 +39,9 @@ impl PyMultiChainMCMC {
         start: Option<Start>,
     ) -> PyResult<Bound<'py, PyAny>> {
         let warnings = |result: &MCMCResult| Self::warnings(result, options);
+        let problem = self.problem.get().problem().map_err(to_python)?;
+        self.with_sampler(problem, options, |sampler| sampler.check_room(false))
+            .map_err(to_python)?;
         let result = self.stage(py, options, start, warnings, MCMCResult::load)?;
         if let Some(map) = self.problem.get().map() {
             PyMCMCResult::set_map(&result, map.bind(py))?;

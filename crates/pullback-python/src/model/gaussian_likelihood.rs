@@ -13,7 +13,7 @@ use super::piece::{PyPiece, array_at};
 use crate::arguments::callable;
 use crate::array::{self, Array, Input, flat};
 use crate::call::{Call, NewArguments, call};
-use crate::error::{invalid, to_python};
+use crate::error::{check_room, invalid, to_python};
 use crate::job;
 
 /// Makes the forward model a piece of a given number of variables.
@@ -96,6 +96,7 @@ impl PyGaussianLikelihood {
             [count, (1..)] => count,
             _ => return Err(input.wrong_shape("(d,) or (n, d)")),
         };
+        check_room("x", count)?;
         let (points, mut values) = (input.to_vec()?, vec![0.0; count]);
         if let Some(dim) = points.len().checked_div(count) {
             let (point, batch) = (points[..dim].to_vec(), count);
@@ -120,6 +121,7 @@ pub fn noise_about(
     covariance: Option<&Bound<'_, PyAny>>,
 ) -> PyResult<Gaussian> {
     let size = mean.len();
+    check_room("data", 8 * size)?;
     let noise = match (sd, covariance) {
         (Some(sd), None) => {
             let sd = Input::new("sd", sd)?;
@@ -127,8 +129,8 @@ pub fn noise_about(
                 return Err(sd.wrong_shape(&format!("({size},) or ()")));
             }
             let sds: Vec<f64> = sd.to_vec()?.into_iter().cycle().take(size).collect();
-            if let Some(sd) = sds.iter().find(|sd| !(**sd > 0.0 && sd.is_finite())) {
-                return Err(invalid("sd", format!("must be positive and finite, not {sd}")));
+            if let Some(sd) = sds.iter().find(|sd| !(**sd > 0.0 && sd.is_normal())) {
+                return Err(invalid("sd", format!("must be positive and finite, not {sd:?}")));
             }
             Gaussian::diagonal(mean, &sds)
         }

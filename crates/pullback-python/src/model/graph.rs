@@ -6,7 +6,7 @@ use pyo3::types::{PyDict, PyRange};
 
 use super::piece::{PyPiece, made};
 use super::piece_recipe::recipe;
-use crate::arguments::{count, one_or_each, text};
+use crate::arguments::{count, each, is_list, one_or_each, text};
 use crate::error::wrong_type;
 
 /// Named pieces joined into one, with derivatives by the chain rule.
@@ -41,7 +41,8 @@ impl PyGraph {
             let refused = || wrong_type(&title, "a tuple (piece, source, ...)", &entry);
             let parts = match entry.is_instance_of::<PyPiece>() {
                 true => vec![entry.clone()],
-                false => entry.extract::<Vec<Bound<'_, PyAny>>>().map_err(|_| refused())?,
+                false if is_list(&entry) => each(&title, &entry, |_, part| Ok(part.clone()))?,
+                false => return Err(refused()),
             };
             let (piece, sources) = parts.split_first().ok_or_else(refused)?;
             let piece = piece.cast::<PyPiece>().map_err(|_| {

@@ -10,7 +10,7 @@ use super::piece_function::PieceFunction;
 use super::piece_recipe::{Recipe, recipe, reduce};
 use crate::arguments::{choice, count, each, one_or_each, optional};
 use crate::array::{self, Array, Input, flat};
-use crate::error::{invalid, to_python};
+use crate::error::{check_room, invalid, to_python};
 use crate::map::PyMap;
 
 type Any<'py> = Bound<'py, PyAny>;
@@ -237,6 +237,8 @@ impl PyPiece {
             [count, len] if len == dim => vec![count],
             _ => return Err(input.wrong_shape(&format!("({dim},) or (n, {dim})"))),
         };
+        let outputs = shape.first().unwrap_or(&1).saturating_mul(2 * self.0.output_dim());
+        check_room("x", outputs)?;
         let (points, mut values) = (input.to_vec()?, Vec::new());
         match (self.0.workers(), shape.first().copied().unwrap_or(1)) {
             (Some(workers), 2..) if dim > 0 => {

@@ -12,6 +12,7 @@ use crate::error::{invalid, stop_with, wrong_type};
 
 /// Deeper than any hierarchy, and the end of a list that holds itself.
 const DEEPEST: usize = 16;
+const MOST_LEVELS: usize = 4096;
 
 pub type Argument<'a, 'py> = Option<&'a Bound<'py, PyAny>>;
 type Entries<'py> = Vec<(Vec<usize>, Bound<'py, PyAny>)>;
@@ -151,6 +152,10 @@ fn flatten<'py>(
     if index.len() == DEEPEST {
         return Err(invalid(name, "is nested too deeply"));
     }
+    if entries.len() + value.len()? > MOST_LEVELS {
+        return Err(invalid(name, format!("must have at most {MOST_LEVELS} entries")));
+    }
+    value.py().check_signals()?;
     let mut all = value.try_iter()?.enumerate();
     all.try_for_each(|(at, entry)| flatten(name, &entry?, [&index[..], &[at]].concat(), entries))
 }

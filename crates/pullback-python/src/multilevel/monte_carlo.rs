@@ -11,7 +11,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use super::levels::Layout;
-use crate::arguments::vectorized;
+use crate::arguments::{callable, vectorized};
 use crate::error::to_python;
 use crate::keywords::Keywords;
 use crate::map::PyMap;
@@ -52,7 +52,8 @@ impl PyMultilevelMonteCarlo {
         let run = RunOptions::new(
             Keywords::new("MultilevelMonteCarlo", keywords)?.without(&["on_error"])?,
         )?;
-        let (layout, qois) = Layout::new(levels, restrict, |_, qoi| {
+        let (layout, qois) = Layout::new(levels, restrict, |name, qoi| {
+            callable(name, qoi)?;
             PyFunction::new("qoi", qoi, vectorized).map(Arc::new)
         })?;
         let options =

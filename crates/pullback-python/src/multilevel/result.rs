@@ -7,7 +7,7 @@ use pyo3::types::PyDict;
 
 use crate::arguments::{count, vectorized};
 use crate::array::{self, Array, Input};
-use crate::error::invalid;
+use crate::error::{invalid, to_python};
 use crate::estimate::estimator::REPR_ROWS;
 use crate::estimate::summary::PySummary;
 use crate::job;
@@ -27,6 +27,11 @@ impl Outcome for MultilevelResult {
 }
 
 impl PyMultilevelResult {
+    /// Does `work` that copies the draws, if there is room for that.
+    fn judged<T: Send>(&self, py: Python<'_>, work: fn(&MultilevelResult) -> T) -> PyResult<T> {
+        py.detach(|| self.0.check_room().map(|()| work(&self.0))).map_err(to_python)
+    }
+
     /// An array with these leading axes and then one for the entries, computed without the GIL.
     fn compute<'py>(
         &self,
@@ -105,14 +110,14 @@ impl PyMultilevelResult {
 
     /// Whether the goal was met, and there is no reason to doubt the standard error.
     #[getter]
-    fn converged(&self, py: Python<'_>) -> bool {
-        py.detach(|| self.0.converged())
+    fn converged(&self, py: Python<'_>) -> PyResult<bool> {
+        self.judged(py, MultilevelResult::converged)
     }
 
     /// Failed evaluations and the like, then each reason why the run has not converged.
     #[getter]
-    fn warnings(&self, py: Python<'_>) -> Vec<String> {
-        py.detach(|| self.0.warnings())
+    fn warnings(&self, py: Python<'_>) -> PyResult<Vec<String>> {
+        self.judged(py, MultilevelResult::warnings)
     }
 
     /// The seed that, with `costs`, repeats the run.
@@ -183,14 +188,15 @@ impl PyMultilevelResult {
     /// The correction at each draw of the term in this row of the table, shape (chain, draw, k).
     fn corrections<'py>(&self, term: &Bound<'py, PyAny>) -> PyResult<Array<'py>> {
         let terms = self.0.costs().len();
+        self.0.check_room().map_err(to_python)?;
         let draws = self.0.corrections(count("term", term)?);
         let draws = draws.ok_or_else(|| invalid("term", format!("must be below {terms}")))?;
         array::copied(term.py(), draws.values(), &[draws.chains(), draws.chain_len(), draws.dim()])
     }
 
     /// A table with a row for each entry, and any warnings under it.
-    fn summary(&self, py: Python<'_>) -> PySummary {
-        PySummary(py.detach(|| self.0.summary()))
+    fn summary(&self, py: Python<'_>) -> PyResult<PySummary> {
+        self.judged(py, MultilevelResult::summary).map(PySummary)
     }
 
     /// A matplotlib figure of each term's mean, variance, draws and cost, for one `entry` of the
@@ -204,7 +210,9 @@ impl PyMultilevelResult {
     }
 
     fn __repr__(&self, py: Python<'_>) -> String {
-        let (summary, table) = (self.summary(py).0.truncated(REPR_ROWS), self.0.table());
+        let brief = |summary: PySummary| summary.0.truncated(REPR_ROWS).to_string();
+        let summary = self.summary(py).map_or_else(|error| error.value(py).to_string(), brief);
+        let table = self.0.table();
         format!("{:?}\n{summary}\nterms of {}:\n{table}", self.0, self.0.names()[table.entry])
     }
 

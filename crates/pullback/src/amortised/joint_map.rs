@@ -118,7 +118,11 @@ impl JointMap {
             }
         };
         self.data.inverse(&mut whitened, None)?;
-        Ok(predicted.eval_potential(&self.varied.project(&whitened))?[0] > limit)
+        let projected = self.varied.project(&whitened);
+        if !projected.iter().all(|entry| entry.is_finite()) {
+            return Err(outside_support(y));
+        }
+        Ok(predicted.eval_potential(&projected)?[0] > limit)
     }
 
     pub(crate) fn from_record(mut record: Record, read: ReadMap) -> Result<Self> {

@@ -221,6 +221,10 @@ impl<'a> Target<'a> {
         let mut xs = zeros("prior", &[us.len()])?;
         let (mut potentials, mut values) = (vec![0.0; count], vec![0.0; count]);
         let (images, own) = (Some(&mut xs[..]), Some(&mut potentials[..]));
+        if !us.iter().all(|u| u.is_finite()) {
+            let advice = "check the model's values and gradient for numbers near 1e308";
+            return Err(Error::Failed(format!("a step of the search overflowed: {advice}")));
+        }
         apply(&self.base, Direction::Forward, Some(us), images, own, self.monitor)?;
         let batches = if self.deadline.is_some() { (count / TIMED_POINTS).max(1) } else { 1 };
         for batch in 0..batches {

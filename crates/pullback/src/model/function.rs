@@ -82,6 +82,16 @@ pub trait Model: Send + Sync {
     }
 }
 
+/// The coordinates of each point of a batch, which may be empty.
+#[inline]
+fn point_len(points: &[f64], values: &[f64]) -> Result<usize> {
+    match points.len().checked_div(values.len()) {
+        None if points.is_empty() => Ok(1),
+        Some(dim @ 1..) if points.len() == dim * values.len() => Ok(dim),
+        _ => Err(Error::invalid("points", "must hold one whole point for each value")),
+    }
+}
+
 impl<F: Fn(&[f64]) -> f64 + Send + Sync> Model for F {
     #[inline]
     fn evaluate(&self, points: &[f64], values: &mut [f64]) -> Result<()> {
@@ -89,7 +99,7 @@ impl<F: Fn(&[f64]) -> f64 + Send + Sync> Model for F {
             *value = self(points);
             return Ok(());
         }
-        for (point, value) in points.chunks_exact(points.len() / values.len()).zip(values) {
+        for (point, value) in points.chunks_exact(point_len(points, values)?).zip(values) {
             *value = self(point);
         }
         Ok(())
@@ -148,7 +158,7 @@ impl<F: Fn(&[f64], &mut [f64]) -> f64 + Send + Sync> Model for WithGradient<F> {
             *value = (self.0)(points, gradients);
             return Ok(());
         }
-        let dim = points.len() / values.len();
+        let dim = point_len(points, values)?;
         let rows = points.chunks_exact(dim).zip(gradients.chunks_exact_mut(dim));
         values.iter_mut().zip(rows).for_each(|(value, (x, slope))| *value = (self.0)(x, slope));
         Ok(())
@@ -184,6 +194,9 @@ pub trait Quantity: Send + Sync {
 
 impl<F: Fn(&[f64]) -> Vec<f64> + Send + Sync> Quantity for F {
     fn evaluate(&self, points: &[f64], dim: usize, outputs: &mut Vec<f64>) -> Result<()> {
+        if dim == 0 {
+            return Err(Error::invalid("dim", "must be at least 1"));
+        }
         let mut width = None;
         for values in points.chunks_exact(dim).map(self) {
             check_quantity_width(*width.get_or_insert(values.len()), values.len())?;

@@ -1,5 +1,6 @@
 //! Estimators, kernels, the chain driver and exact sampling through a map, against exact answers.
 
+mod bad_input;
 mod chain_diagnostics;
 mod driver;
 mod estimators;
