@@ -6,8 +6,8 @@ use super::moments::Cloud;
 use super::multivariate::{batch_len, batch_means, multivariate_ess};
 use super::quantiles::sorted_quantile;
 use super::ranks::{Scores, fold, sort_into};
-use crate::math::sums::first_not_finite;
 use super::{Draws, SampleEstimator};
+use crate::math::sums::first_not_finite;
 use crate::run::{Result, Spares};
 
 /// Half of a shorter chain has too few lags to show any correlation.

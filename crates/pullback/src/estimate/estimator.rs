@@ -140,7 +140,7 @@ pub trait SampleEstimator {
             }
             table.spread(kept);
         }
-alike(self, table.finish(draws.chains()))
+        alike(self, table.finish(draws.chains()))
     }
 
     /// The given coordinates alone, as an estimator with the same weights and chains.

@@ -83,7 +83,7 @@ impl KarhunenLoeve {
         let loss = total * (FACTOR_LOSS * (1.0 - energy)).max(ROUNDING);
         let factor = pivoted_cholesky(variances, column, &weights, loss)?;
 
-check_room("energy", 2.0 * factor.len() as f64)?;
+        check_room("energy", 2.0 * factor.len() as f64)?;
         let lower = MatRef::from_column_major_slice(&factor, count, factor.len() / count);
         let weighted = Mat::from_fn(count, lower.ncols(), |i, j| weights[i] * lower[(i, j)]);
         let gram = weighted.transpose() * lower;

@@ -5,9 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::MCMCResult;
 use crate::estimate::{Draws, SampleEstimator};
 use crate::model::{Quantity, States, check_quantity_width};
-use crate::run::{
-    Error, Result, check_room, check_room_beside, numbers_in, zeros,
-};
+use crate::run::{Error, Result, check_room, check_room_beside, numbers_in, zeros};
 
 /// Room for the draws of a run, in their final order.
 pub(super) struct Recorder<'a> {

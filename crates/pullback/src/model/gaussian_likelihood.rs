@@ -69,14 +69,15 @@ impl<F: Quantity> GaussianLikelihood<F> {
 
 impl<F: Quantity> Model for GaussianLikelihood<F> {
     fn evaluate(&self, points: &[f64], values: &mut [f64]) -> Result<()> {
-let (size, dim) = (self.residual_count(), points.len() / values.len().max(1));
-let batch = (BATCH_OUTPUTS / size).max(LEAST_BATCH);
-check_room("data", numbers_in(&[4, batch.min(values.len()), size]))?;
-for (at, values) in values.chunks_mut(batch).enumerate() {
-let outputs = self.outputs(&points[at * batch * dim..][..values.len() * dim], values.len())?;
-for (outputs, values) in outputs.chunks(BLOCK * size).zip(values.chunks_mut(BLOCK)) {
-with_scratch(outputs.len(), |residuals| self.compare(outputs, values, residuals))?;
-}
+        let (size, dim) = (self.residual_count(), points.len() / values.len().max(1));
+        let batch = (BATCH_OUTPUTS / size).max(LEAST_BATCH);
+        check_room("data", numbers_in(&[4, batch.min(values.len()), size]))?;
+        for (at, values) in values.chunks_mut(batch).enumerate() {
+            let outputs =
+                self.outputs(&points[at * batch * dim..][..values.len() * dim], values.len())?;
+            for (outputs, values) in outputs.chunks(BLOCK * size).zip(values.chunks_mut(BLOCK)) {
+                with_scratch(outputs.len(), |residuals| self.compare(outputs, values, residuals))?;
+            }
         }
         Ok(())
     }

@@ -48,7 +48,8 @@ fn ask_system(name: &str, bytes: f64, unwritten: f64) -> Result<()> {
 pub fn zeros(name: &str, shape: &[usize]) -> Result<Vec<f64>> {
     check_room(name, numbers_in(shape))?;
     let len = shape.iter().fold(1usize, |len, &side| len.saturating_mul(side));
-    let mut values = bytemuck::try_zeroed_vec(len).map_err(|()| ungranted(name, 8.0 * len as f64))?;
+    let mut values =
+        bytemuck::try_zeroed_vec(len).map_err(|()| ungranted(name, 8.0 * len as f64))?;
     super::prefer_huge_pages(&mut values);
     Ok(values)
 }
