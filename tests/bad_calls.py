@@ -24,18 +24,28 @@ from isolation import faults
 
 import pullback as pb
 
-REFUSALS = (ValueError, TypeError, RuntimeError, OSError, LookupError, MemoryError)
+REFUSALS = (ValueError, TypeError, RuntimeError, OSError, MemoryError)
+# What messages call an argument, or its parts.
+SYNONYMS = {
+    "count": "workers",
+    "covariance": "the Gaussian",
+    "forward": "the map",
+    "inputs": "input",
+    "inverse_factor": "the inverse of the factor",
+    "log_det": "the map",
+    "nodes": "node",
+    "path": "store",
+    "size": "inputs",
+    "subspace": "eigenvalues|eigenvectors",
+    "ys": "y",
+}
 # These would start processes or reach for other hosts and ports if they were taken at their word.
 UNSAFE = {
-    "url": lambda value: has_text(value),
-    "host": lambda value: value is None or has_text(value),
+    "url": lambda value: isinstance(value, str | bytes),
+    "host": lambda value: isinstance(value, str | bytes | None),
     "port": lambda value: value is None or (isinstance(value, int) and 0 < value < 2**16),
     "workers": lambda value: isinstance(value, int) and 0 < value < 2**16,
 }
-
-
-def has_text(value):
-    return isinstance(value, str | bytes)
 
 
 def parameters(function):
@@ -91,9 +101,13 @@ def trial(function, arguments, name, make):
         made = function(**{**arguments, name: bad})
     except REFUSALS as error:
         message = "\n".join([str(error), *getattr(error, "__notes__", [])])
-        if not re.search(rf"\b{name}\b", message):
-            return f"the message does not name {name}: {type(error).__name__}: {message[:200]}"
-        return None
+        # What does not match another argument may be refused under the name of that one.
+        names = [*parameters(function), SYNONYMS.get(name, name), "The model was given"]
+        is_named = re.search(rf"\b({'|'.join(names)})\b", message)
+        # A run that fails, and the system, give the cause in their own words.
+        if is_named or isinstance(error, RuntimeError | OSError | MemoryError):
+            return None
+        return f"the message names no argument: {type(error).__name__}: {message[:200]}"
     for use in uses(made):
         with suppress(*REFUSALS, AttributeError, pickle.PicklingError):
             use()

@@ -126,7 +126,10 @@ def try_command(choice):
 def main(count=1000, seed=0):
     warnings.simplefilter("ignore")
     prior, batched = pb.Prior({"a": pb.Normal(0, 1), "b": pb.Gamma(2, 1)}), {"vectorized": True}
-    problem, kernel = pb.InferenceProblem(log_density, prior, qoi=same), pb.MHKernel(pb.AMProposal())
+    problem, kernel = (
+        pb.InferenceProblem(log_density, prior, qoi=same),
+        pb.MHKernel(pb.AMProposal()),
+    )
     runs = {
         "sample": lambda store: pb.sample(log_density, prior, store=store, **batched, **QUIET),
         "chains": lambda store: pb.MultiChainMCMC(problem, kernel, 9, store=store, **QUIET).run(),

@@ -1,5 +1,6 @@
 """A small call that works, for every public function, constructor and method with an argument."""
 
+import matplotlib.pyplot as plt
 import numpy as np
 import scipy.sparse
 
@@ -129,7 +130,7 @@ def good_calls(url):
     add(dirt, "marginal", k=1)
     add(dirt, "save", path="map")
     add(pb.Map, "load", path="map")
-    add(dirt, "plot", coordinates=["a"])
+    plt.close(add(dirt, "plot", coordinates=["a"]))
 
     add(pb.run_irt_pcn, potential=potential, dirt=dirt, n=10, dt=0.5, r0=point, **quiet)
     add(pb.run_cirt_pcn, potential=potential, dirt=dirt, y=point[:1], n=10, **quiet)
@@ -224,7 +225,7 @@ def good_calls(url):
     ):  # fmt: skip
         levels = add(sampler, "run", num_samples=[20, 20])
         add(sampler, "run", tolerance=point + 1, max_cost=500)
-    add(levels, "plot", entry=0)
+    plt.close(add(levels, "plot", entry=0))
     add(levels, "corrections", term=0)
 
     weighted = add(pb.SampleEstimator, draws=xs, weights=values**2, names=["a", "b"])
@@ -242,7 +243,7 @@ def good_calls(url):
             add(each, method, stride=2)
         add(each, "standard_error")
         add(each, "summary")
-    add(chained, "plot", kind="marginal", coordinates=["a"])
+    plt.close(add(chained, "plot", kind="marginal", coordinates=["a"]))
     for function in (pb.ess, pb.rhat, pb.mpsrf):
         add(function, draws=draws)
     for method in ("batch", "multibatch", "wolff"):

@@ -28,7 +28,7 @@ def limit_address_space(room):
     resource.setrlimit(resource.RLIMIT_AS, (address_space() + room, resource.RLIM_INFINITY))
 
 
-def outcome(trial, room, patience=2.0):
+def outcome(trial, room, patience):
     """What one trial returns, or how it ended."""
     return next(faults([("", trial)], room, patience), ("", None))[1]
 

@@ -1,6 +1,6 @@
 """Gives large jobs more and more address space, and prints what goes wrong before each one fits.
 
-    python tests/large_jobs.py [SCALE [PATTERN]]
+    python tests/large_jobs.py [NUMBERS [PATTERN]]
 
 A job that lacks room must be refused before it has evaluated the model, and must never abort.
 """
@@ -11,6 +11,7 @@ import re
 import sys
 import tempfile
 import warnings
+from functools import partial
 
 import numpy as np
 import scipy.sparse
@@ -19,6 +20,9 @@ from isolation import outcome
 import pullback as pb
 
 QUIET = {"seed": 1, "verbose": False}
+REFUSED = "refused"
+# These learn their size from the model.
+ADAPTIVE = "DILI|SMMALA|Laplace|sample, ess"
 calls = []
 
 
@@ -33,6 +37,10 @@ def potential(xs):
 
 def wavy(xs):
     return potential(xs) + np.sin(3 * np.sum(xs, axis=-1))
+
+
+def spread(size):
+    return lambda x: np.full(size, x[0])
 
 
 def normal(dim):
@@ -54,17 +62,13 @@ def chains(kernel, dim=2, count=1, draws=2, burn_in=0, **options):
     ).run()
 
 
-def bound(function, *arguments, **keywords):
-    return lambda: function(*arguments, **keywords)
-
-
 def independent(n, dim=2, **options):
     return chains(pb.MHKernel(pb.IndependenceProposal(normal(dim))), dim, draws=n, **options)
 
 
 def saved(map):
     map.save("map")
-    return bound(pb.Map.load, "map")
+    return partial(pb.Map.load, "map")
 
 
 def stored(n, read):
@@ -73,7 +77,7 @@ def stored(n, read):
 
 
 def train(rank, size, dim=3):
-    return bound(
+    return partial(
         pb.DIRT, wavy, normal(dim), basis=pb.Lagrange1(size), rank=rank, betas=[1], max_sweeps=1,
         **QUIET,
     )  # fmt: skip
@@ -109,28 +113,28 @@ def jobs(n):
     yield "candidates", lambda: chains(pb.GMHKernel(walk, n // 16), dim=16)
     yield "temperatures", lambda: chains(pb.ParallelTempering(step, side), dim=side)
     yield "draws", lambda: independent(n)
-    yield "threads", lambda: bound(normal(2).random, n, threads=64)
-    yield "pcn", lambda: bound(pb.run_irt_pcn, potential, normal(1), n, **QUIET)
-    yield "importance", lambda: bound(pb.run_importance_sampling, wavy, normal(1), n, **QUIET)
+    yield "threads", lambda: partial(normal(2).random, n, threads=64)
+    yield "pcn", lambda: partial(pb.run_irt_pcn, potential, normal(1), n, **QUIET)
+    yield "importance", lambda: partial(pb.run_importance_sampling, wavy, normal(1), n, **QUIET)
     batched = {"vectorized": True, **QUIET}
-    yield "Monte Carlo", lambda: bound(pb.run_monte_carlo, potential, normal(1), n, **batched)
-    yield "sample, ess", lambda: bound(pb.sample, log_density, normal(2), ess=n // 4, **batched)
+    yield "Monte Carlo", lambda: partial(pb.run_monte_carlo, potential, normal(1), n, **batched)
+    yield "sample, ess", lambda: partial(pb.sample, log_density, normal(2), ess=n // 4, **batched)
     few = {"max_evaluations": 4000, **batched}
-    yield "sample, dim", lambda: bound(pb.sample, log_density, normal(side), ess=10, **few)
-    yield "rare event", lambda: bound(pb.rare_event, potential, side / 2, normal(side), **few)
-    yield "joint map", lambda: bound(pb.JointMap, np.sin, normal(side // 4), 1.0, **few)
+    yield "sample, dim", lambda: partial(pb.sample, log_density, normal(side), ess=10, **few)
+    yield "rare event", lambda: partial(pb.rare_event, potential, side / 2, normal(side), **few)
+    yield "joint map", lambda: partial(pb.JointMap, np.sin, normal(side // 4), 1.0, **few)
     yield "DIRT, rank", lambda: train(side // 16, 63)
     yield "DIRT, basis", lambda: train(side // 64, 1023)
     yield "DIRT, dim", lambda: train(2, 3, side // 4)
     box = {"bounds": [[0, 1]] * 3, "max_sweeps": 1, **batched}
-    yield "FTT, rank", lambda: bound(pb.FTT, wavy, rank=side // 16, basis=pb.Legendre(255), **box)
-    yield "FTT, errors", lambda: bound(pb.FTT, wavy, error_samples=n // 2, **box)
-    yield "Laplace", lambda: bound(pb.LowRankLaplace, log_density, normal(n // 32), np.negative)
+    yield "FTT, rank", lambda: partial(pb.FTT, wavy, rank=side // 16, basis=pb.Legendre(255), **box)
+    yield "FTT, errors", lambda: partial(pb.FTT, wavy, error_samples=n // 2, **box)
+    yield "Laplace", lambda: partial(pb.LowRankLaplace, log_density, normal(n // 32), np.negative)
     levels = lambda: pb.MultilevelMonteCarlo([potential, wavy], normal(2), **batched)  # noqa: E731
-    yield "multilevel", lambda: bound(levels().run, num_samples=n // 2)
+    yield "multilevel", lambda: partial(levels().run, num_samples=n // 2)
     coupled = {"kernel": step, "burn_in": 0, "subchain": 1, **QUIET}
     for name, dim, count, draws in (("draws", 8, 8, n // 64), ("chains", 32, n // 64, 2)):
-        yield f"multilevel chains, {name}", lambda dim=dim, count=count, draws=draws: bound(
+        yield f"multilevel chains, {name}", lambda dim=dim, count=count, draws=draws: partial(
             pb.MultilevelMCMC([problem(dim)] * 2, chains=count, **coupled).run, num_samples=draws
         )  # fmt: skip
 
@@ -140,40 +144,50 @@ def jobs(n):
     def banded():
         return scipy.sparse.diags_array([-1.0, 3, -1], offsets=[-1, 0, 1], shape=(n // 4, n // 4))
 
-    yield "diagonal Gaussian", lambda: bound(pb.Gaussian, noise(n), 1.0)
-    yield "covariance", lambda: bound(pb.Gaussian, 0, dense())
-    yield "precision", lambda: bound(pb.Gaussian, 0, precision=dense())
-    yield "sparse precision", lambda: bound(pb.Gaussian, 0, precision=banded())
-    yield "dense covariance", lambda: bound(getattr, normal(side), "covariance")
-    yield "marginal", lambda: bound(pb.Gaussian(0, dense()).marginal, side - 1, "last")
-    yield "condition", lambda: bound(pb.Gaussian(0, dense()).condition, [0.0])
-    yield "Jacobian", lambda: bound(normal(side).eval_irt_jac, np.zeros((1, side)))
-    yield "prior", lambda: bound(pb.Prior, [pb.Normal(0, 1)] * (n // 16))
-    yield "likelihood", lambda: bound(pb.GaussianLikelihood, np.sin, noise(n), 1.0)
-    yield "affine piece", lambda: bound(pb.Piece.affine, dense())
-    yield "piece", lambda: bound(pb.Piece.elementwise("exp", n).gradient, noise(n), noise(n))
-    yield "piece's Jacobian", lambda: bound(pb.Piece.elementwise("exp", side).jacobian, noise(side))
+    yield "diagonal Gaussian", lambda: partial(pb.Gaussian, noise(n), 1.0)
+    yield "covariance", lambda: partial(pb.Gaussian, 0, dense())
+    yield "precision", lambda: partial(pb.Gaussian, 0, precision=dense())
+    yield "sparse precision", lambda: partial(pb.Gaussian, 0, precision=banded())
+    yield "dense covariance", lambda: partial(getattr, normal(side), "covariance")
+    yield "marginal", lambda: partial(pb.Gaussian(0, dense()).marginal, side - 1, "last")
+    yield "condition", lambda: partial(pb.Gaussian(0, dense()).condition, [0.0])
+    yield "Jacobian", lambda: partial(normal(side).eval_irt_jac, np.zeros((1, side)))
+    yield "prior", lambda: partial(pb.Prior, [pb.Normal(0, 1)] * (n // 16))
+    yield (
+        "long data",
+        lambda: partial(
+            pb.GaussianLikelihood(spread(n // 256), noise(n // 256), 1.0), noise(256, 1)
+        ),
+    )
+    yield "wide qoi", lambda: partial(pb.run_monte_carlo, spread(side), normal(1), side, **QUIET)
+    yield "likelihood", lambda: partial(pb.GaussianLikelihood, np.sin, noise(n), 1.0)
+    yield "affine piece", lambda: partial(pb.Piece.affine, dense())
+    yield "piece", lambda: partial(pb.Piece.elementwise("exp", n).gradient, noise(n), noise(n))
+    yield (
+        "piece's Jacobian",
+        lambda: partial(pb.Piece.elementwise("exp", side).jacobian, noise(side)),
+    )
     kernel = lambda s, t: np.exp(-np.abs(s - t))  # noqa: E731
-    yield "expansion", lambda: bound(pb.KarhunenLoeve, kernel, noise(n // 64), energy=0.9)
-    yield "surrogate", lambda: bound(pb.Surrogate, noise(n // 4, 4), noise(n // 4))
-    yield "eval_irt", lambda: bound(normal(2).eval_irt, noise(n // 2, 2))
-    yield "eval_potential", lambda: bound(normal(n // 64).eval_potential, noise(64, n // 64))
-    yield "eval_cirt", lambda: bound(normal(2).eval_cirt, noise(n // 16, 1), noise(n // 16, 1))
-    yield "pullback", lambda: bound(normal(2).eval_irt_pullback, potential, noise(n // 2, 2))
-    yield "debias", lambda: bound(pb.run_independence_sampler, noise(n, 1), noise(n), noise(n))
-    yield "save", lambda: bound(pb.Gaussian(0, dense()).save, "map")
+    yield "expansion", lambda: partial(pb.KarhunenLoeve, kernel, noise(n // 64), energy=0.9)
+    yield "surrogate", lambda: partial(pb.Surrogate, noise(n // 4, 4), noise(n // 4))
+    yield "eval_irt", lambda: partial(normal(2).eval_irt, noise(n // 2, 2))
+    yield "eval_potential", lambda: partial(normal(n // 64).eval_potential, noise(64, n // 64))
+    yield "eval_cirt", lambda: partial(normal(2).eval_cirt, noise(n // 16, 1), noise(n // 16, 1))
+    yield "pullback", lambda: partial(normal(2).eval_irt_pullback, potential, noise(n // 2, 2))
+    yield "debias", lambda: partial(pb.run_independence_sampler, noise(n, 1), noise(n), noise(n))
+    yield "save", lambda: partial(pb.Gaussian(0, dense()).save, "map")
     yield "load", lambda: saved(pb.Gaussian(0, dense()))
     yield "load a train", lambda: saved(train(side // 16, 63)())
     yield "stream", lambda: independent(n, store=tempfile.mkdtemp(dir="."))
     yield "stored result", lambda: stored(n, pb.StoredRun.result)
     yield "stored summary", lambda: stored(n, pb.StoredRun.summary)
-    yield "pickle", lambda: bound(pickle.dumps, independent(n)())
-    yield "unpickle", lambda: bound(pickle.loads, pickle.dumps(independent(n)()))
+    yield "pickle", lambda: partial(pickle.dumps, independent(n)())
+    yield "unpickle", lambda: partial(pickle.loads, pickle.dumps(independent(n)()))
     for function in (pb.ess, pb.rhat, pb.mpsrf, pb.SampleEstimator):
-        yield function.__name__, lambda function=function: bound(function, noise(2, n // 2, 1))
-    yield "mpsrf, dim", lambda: bound(pb.mpsrf, noise(2, side, side // 2))
+        yield function.__name__, lambda function=function: partial(function, noise(2, n // 2, 1))
+    yield "mpsrf, dim", lambda: partial(pb.mpsrf, noise(2, side, side // 2))
     for function in (pb.pareto_k, pb.Divergences):
-        yield function.__name__, lambda function=function: bound(function, noise(n))
+        yield function.__name__, lambda function=function: partial(function, noise(n))
     results = {
         "chain": lambda: independent(n // 2)(),
         "wide": lambda: pb.SampleEstimator(noise(1, 12, n // 12)),
@@ -190,40 +204,39 @@ def jobs(n):
     }
     for kind, make in results.items():
         for name, read in reads.items():
-            yield f"{kind} {name}", lambda make=make, read=read: bound(read, make())
+            yield f"{kind} {name}", lambda make=make, read=read: partial(read, make())
 
 
-def refusal(job):
-    """None if the job was done, and else how it was refused."""
+def attempt(job, may_be_late):
     calls.clear()
     try:
         job()
-    except (ValueError, MemoryError, RuntimeError) as error:
-        if isinstance(error, MemoryError) or re.search("memory|start .* threads", str(error)):
-            return "late" if sum(calls) > 1 else "refused"
-        raise
+    except (ValueError, MemoryError) as error:
+        if not (isinstance(error, MemoryError) or "fit in memory" in str(error)):
+            raise
+        return REFUSED if may_be_late or sum(calls) <= 1 else "it was refused after evaluations"
     return None
 
 
-def sweep(prepare, size):
-    job, room, found = prepare(), size // 4, {}
-    while room < 400 * size:
-        ending = outcome(lambda: refusal(job), room)
-        if ending is None:
-            break
-        found.setdefault(ending[:60] if "alloc" not in ending else "abort", []).append(round(room/size, 1))
-        room = int(room * 1.3)
-    return f"{room / size:.1f} " + str({k: (v[0], v[-1]) for k, v in found.items()})
+def sweep(name, prepare, size):
+    """The first thing that goes wrong."""
+    job, room = partial(attempt, prepare(), re.search(ADAPTIVE, name)), size // 4
+    while (ending := outcome(job, room, patience=2)) == REFUSED:
+        room = int(1.15 * room)
+        if room > 100 * size:
+            return "it never fits"
+    return ending and f"with {room >> 20} MB: {ending}"
 
 
-def main(n=2_000_000, pattern=""):
+def main(n=8_000_000, pattern=""):
     warnings.simplefilter("ignore")
-    for name, prepare in jobs(int(n)):
-        if re.search(pattern, name):
-            with tempfile.TemporaryDirectory() as folder:
-                os.chdir(folder)
-                import time; t = time.time()
-                print(name, outcome(lambda prepare=prepare: sweep(prepare, 8 * int(n)), None, None), f"{time.time() - t:.1f}s", flush=True)
+    chosen = [(name, prepare) for name, prepare in jobs(int(n)) if re.search(pattern, name)]
+    for name, prepare in chosen:
+        with tempfile.TemporaryDirectory() as folder:
+            os.chdir(folder)
+            if complaint := outcome(partial(sweep, name, prepare, 8 * int(n)), None, None):
+                print(name, ascii(complaint), flush=True)
+    print(f"{len(chosen)} trials")
 
 
 if __name__ == "__main__":
