@@ -35,8 +35,10 @@ SYNONYMS = {
     "log_det": "the map",
     "nodes": "node",
     "path": "store",
+    "rs": "marginals",
     "size": "inputs",
     "subspace": "eigenvalues|eigenvectors",
+    "xs": "marginals",
     "ys": "y",
 }
 # These would start processes or reach for other hosts and ports if they were taken at their word.

@@ -39,14 +39,15 @@ def test_everything_that_takes_an_argument_has_a_good_call(tmp_path, monkeypatch
     wanted = set()
     for name in set(pb.__all__) - ADAPTERS:
         public = getattr(pb, name)
-        if callable(public) and takes_arguments(public):
-            wanted.add(name)
+        is_made = not inspect.isclass(public) or {"__new__", "__init__"} & set(vars(public))
+        if callable(public) and is_made and takes_arguments(public):
+            wanted.add(public.__name__)
         for method in vars(public) if inspect.isclass(public) else ():
             own = getattr(public, method, None)
             if method == "__call__" or (
                 not method.startswith("_") and inspect.isroutine(own) and takes_arguments(own)
             ):
-                wanted.add(f"{name}.{method}")
+                wanted.add(f"{public.__name__}.{method}")
     monkeypatch.chdir(tmp_path)
     with pb.UMBridgeServer({"forward": pb.Piece(same, 2, 2)}, port=0, host="127.0.0.1") as server:
         assert {name for name, *_ in good_calls(server.url)} == wanted
