@@ -23,8 +23,9 @@ impl Write for Buffer {
     #[inline]
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if self.0.capacity() - self.0.len() < bytes.len() {
-            let growth = self.0.len().max(bytes.len());
+            let growth = (self.0.len() / 4).max(bytes.len());
             pullback::run::check_room("it", growth as f64 / 8.0).map_err(io::Error::other)?;
+            self.0.reserve_exact(growth);
         }
         self.0.extend_from_slice(bytes);
         Ok(bytes.len())

@@ -4,6 +4,7 @@
 use pullback::{Monitor, OnError, Stopped, Store};
 use pyo3::prelude::*;
 
+use crate::error::wrong_type;
 use crate::keywords::Keywords;
 use crate::outcome::{self, Outcome};
 use crate::store::{self, Termination};
@@ -29,7 +30,7 @@ impl RunOptions {
             threads: keywords.read("threads", arguments::threads)?.flatten(),
             placement: Placement::new(workers.as_ref(), executor.as_ref())?,
             store: keywords.read("store", store::argument)?.flatten(),
-            verbose: keywords.read("verbose", Bound::is_truthy)?.unwrap_or(true),
+            verbose: keywords.read("verbose", verbose)?.unwrap_or(true),
         };
         keywords.finish().map(|()| options)
     }
@@ -59,4 +60,9 @@ impl RunOptions {
         let _termination = Termination::watch(py, &self.store)?;
         outcome::run(py, self.threads, self.verbose, warnings, work)
     }
+}
+
+/// `verbose`: anything that is true or false.
+fn verbose(value: &Bound<'_, PyAny>) -> PyResult<bool> {
+    value.is_truthy().map_err(|_| wrong_type("verbose", "True or False", value))
 }
