@@ -21,8 +21,10 @@ import pullback as pb
 
 QUIET = {"seed": 1, "verbose": False}
 REFUSED = "refused"
-# These learn their size from the model.
-ADAPTIVE = "DILI|SMMALA|Laplace|sample, ess"
+# The evaluations that may be spent on learning the length of a quantity on each level.
+PROBES = 3
+# These learn their size from the model, or leave their draws safe in a store.
+MAY_BE_LATE = "DILI|SMMALA|Laplace|sample, ess|stream"
 calls = []
 
 
@@ -133,7 +135,7 @@ def jobs(n):
     levels = lambda: pb.MultilevelMonteCarlo([potential, wavy], normal(2), **batched)  # noqa: E731
     yield "multilevel", lambda: partial(levels().run, num_samples=n // 2)
     coupled = {"kernel": step, "burn_in": 0, "subchain": 1, **QUIET}
-    for name, dim, count, draws in (("draws", 8, 8, n // 64), ("chains", 32, n // 64, 2)):
+    for name, dim, count, draws in (("draws", 8, 8, n // 64), ("chains", side // 2, side // 2, 2)):
         yield f"multilevel chains, {name}", lambda dim=dim, count=count, draws=draws: partial(
             pb.MultilevelMCMC([problem(dim)] * 2, chains=count, **coupled).run, num_samples=draws
         )  # fmt: skip
@@ -214,13 +216,15 @@ def attempt(job, may_be_late):
     except (ValueError, MemoryError) as error:
         if not (isinstance(error, MemoryError) or "fit in memory" in str(error)):
             raise
-        return REFUSED if may_be_late or sum(calls) <= 1 else "it was refused after evaluations"
+        return (
+            REFUSED if may_be_late or sum(calls) <= PROBES else "it was refused after evaluations"
+        )
     return None
 
 
 def sweep(name, prepare, size):
     """The first thing that goes wrong."""
-    job, room = partial(attempt, prepare(), re.search(ADAPTIVE, name)), size // 4
+    job, room = partial(attempt, prepare(), re.search(MAY_BE_LATE, name)), size // 4
     while (ending := outcome(job, room, patience=2)) == REFUSED:
         room = int(1.15 * room)
         if room > 100 * size:

@@ -65,5 +65,5 @@ def test_damaged_files_are_refused_or_give_what_they_held():
 
 @on_linux
 def test_large_jobs_are_refused_or_done_under_a_limit_on_address_space():
-    jobs = "NUTS, both|threads|precision|load|ess|pickle"
+    jobs = "HMC, both|threads|diagonal Gaussian|load|weighted quantile"
     assert search("large_jobs.py", 4_000_000, f"^({jobs})$") == []

@@ -11,8 +11,10 @@ use super::{
 };
 use crate::run::{Error, Result};
 
-/// Points for which the layers' ratios are kept on the stack.
+/// Points that go through the layers and the first guess together.
 const BLOCK: usize = 256;
+/// Points whose ratios are kept on the stack. They are few, since compositions nest deeply.
+const FEW: usize = 16;
 
 /// T = Q ∘ S₁ ∘ ⋯ ∘ Sₗ, for any map Q and layers S.
 #[derive(Debug, Clone)]
@@ -77,9 +79,12 @@ impl Composition {
         log_densities: Option<&mut [f64]>,
     ) -> Result<()> {
         let dim = self.dim();
-        let (count, mut few, mut many) = (points.len() / dim, [0.0; BLOCK], Vec::new());
-        let room = if count > BLOCK && self.first_guess.has_call_overhead() {
-            many.resize(count, 0.0);
+        let (count, mut few, mut many) = (points.len() / dim, [0.0; FEW], Vec::new());
+        let room = if count > FEW {
+            many.resize(
+                if self.first_guess.has_call_overhead() { count } else { count.min(BLOCK) },
+                0.0,
+            );
             &mut many[..]
         } else {
             &mut few[..]
