@@ -29,8 +29,4 @@ mod wire;
 pub use client::{ClientOptions, Load, Support, UMBridgeModel};
 pub use server::{Server, ServerOptions, map_models};
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
+use pullback::run::locked;

@@ -1,8 +1,9 @@
 //! A Python operator as the square root of a Gaussian's covariance.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use pullback::field::Factor;
+use pullback::run::locked;
 use pyo3::prelude::*;
 
 use crate::array::{self, Input};
@@ -42,7 +43,7 @@ impl Operator {
             (true, Some(inverse)) => ("inverse_factor", inverse),
             (true, None) => return Err(pullback::Error::invalid("factor", "has no inverse")),
         };
-        let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
+        let _turn = locked(&self.turn);
         Python::attach(|py| {
             py.check_signals()?;
             let given = array::copied(py, vector, &[vector.len()])?;

@@ -1,12 +1,12 @@
 //! Proposals and kernels written in Python.
 
 use std::fmt;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::thread::{self, ThreadId};
 
 use pullback::mcmc::{CustomKernel, Features, LogDensity, Proposal};
 use pullback::model::Site;
-use pullback::run::Stream;
+use pullback::run::{Stream, locked};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::intern;
 use pyo3::prelude::*;
@@ -163,7 +163,7 @@ impl Generators {
         stream: &mut Stream,
         work: impl FnOnce(&Bound<'py, PyAny>) -> PyResult<T>,
     ) -> PyResult<T> {
-        let idle = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let idle = || locked(&self.0);
         let kept = idle().pop();
         let rng = match kept {
             Some(rng) => rng.into_bound(py),
@@ -220,7 +220,7 @@ impl LentDensity {
     }
 
     fn swap(&self, loan: Option<Loan>) -> Option<Loan> {
-        std::mem::replace(&mut self.loan.lock().unwrap_or_else(PoisonError::into_inner), loan)
+        std::mem::replace(&mut locked(&self.loan), loan)
     }
 }
 

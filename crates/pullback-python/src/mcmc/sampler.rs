@@ -1,12 +1,13 @@
 //! `pullback.MultiChainMCMC` and `pullback.SingleChainMCMC`.
 
 use std::ops::ControlFlow;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use pullback::mcmc::{
     ChainOptions, Kernel, KernelState, MultiChainMCMC, RunState, Snapshot, Start,
 };
 use pullback::model::Problem;
+use pullback::run::locked;
 use pullback::{MCMCResult, Monitor, SampleEstimator, Stopped, StoredRun};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
@@ -226,7 +227,7 @@ impl PyMultiChainMCMC {
     }
 
     fn last(&self) -> MutexGuard<'_, Option<(RunState<KernelState>, Arc<MCMCResult>)>> {
-        self.last.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.last)
     }
 
     /// A rule on the effective sample size has found the diagnostics already.

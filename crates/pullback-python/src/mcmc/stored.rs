@@ -1,8 +1,7 @@
 //! The runs of a MultiChainMCMC that has a store.
 
-use std::sync::PoisonError;
-
 use pullback::mcmc::{ChainOptions, Start};
+use pullback::run::locked;
 use pullback::{MCMCResult, Monitor, Stopped, StoredRun};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
@@ -62,7 +61,7 @@ impl PyMultiChainMCMC {
             .store
             .as_ref()
             .ok_or_else(|| invalid("store", "must be given to stream draws"))?;
-        let last = || self.last_stored.lock().unwrap_or_else(PoisonError::into_inner);
+        let last = || locked(&self.last_stored);
         let earlier = last().clone();
         if start.is_none() && earlier.is_none() {
             return Err(PyRuntimeError::new_err(

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
+use pullback::Model;
 use pullback::distribution::Gaussian;
 use pullback::model::GaussianLikelihood;
 use pullback::model::graph::Piece;
-use pullback::{Error, Model};
 use pyo3::prelude::*;
 
 use super::forward::Forward;
@@ -98,13 +98,11 @@ impl PyGaussianLikelihood {
         };
         check_room("x", count)?;
         let (points, mut values) = (input.to_vec()?, vec![0.0; count]);
-        if let Some(dim) = points.len().checked_div(count) {
-            let (point, batch) = (points[..dim].to_vec(), count);
-            job::run(py, None, false, |_| match self.model.evaluate(&points, &mut values) {
-                Err(Error::Model { source, batch: 0, .. }) => {
-                    Err(Error::Model { source, point, batch })
-                }
-                outcome => outcome,
+        if count > 0 {
+            job::run(py, None, false, |_| {
+                self.model
+                    .evaluate(&points, &mut values)
+                    .map_err(|error| error.in_call(&points, count))
             })?;
         }
         match input.shape().len() {

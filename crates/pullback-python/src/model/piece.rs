@@ -1,6 +1,5 @@
 //! `pullback.Piece`.
 
-use pullback::Error;
 use pullback::model::Quantity;
 use pullback::model::graph::{Call, Elementwise, Family, Piece};
 use pyo3::prelude::*;
@@ -336,12 +335,7 @@ fn at<T: Send>(
     x: &[f64],
     work: impl FnOnce(&[f64]) -> pullback::Result<T> + Send,
 ) -> PyResult<T> {
-    py.detach(|| work(x)).map_err(|error| match error {
-        Error::Model { source, .. } => {
-            to_python(Error::Model { source, point: x.to_vec(), batch: 1 })
-        }
-        other => to_python(other),
-    })
+    py.detach(|| work(x)).map_err(|error| to_python(error.in_call(x, 1)))
 }
 
 pub fn array_at<'py>(

@@ -54,9 +54,8 @@ impl PyFunction {
         py.check_signals()?;
         let returned = self.function.bind(py).call1((array::copied(py, points, given)?,));
         let returned = returned.map_err(|error| {
-            let dim = given[given.len() - 1];
-            let (point, batch) = (points[..dim].to_vec(), points.len() / dim);
-            to_python(pullback::Error::Model { source: Box::new(error), point, batch })
+            let batch = points.len() / given[given.len() - 1];
+            to_python(pullback::Error::model(error).in_call(points, batch))
         })?;
         if let (Some([]), [_], Ok(number)) =
             (self.shape.get().map(Vec::as_slice), given, returned.cast::<PyFloat>())

@@ -85,10 +85,9 @@ impl<'a> Observation<'a> {
 /// The same noise for each datum. One run, at the prior's centre, tells how many there are.
 fn for_each_datum(noise: &Affine, forward: &dyn Quantity, prior: &dyn Map) -> Result<Affine> {
     let (point, mut outputs) = (prior.eval_irt(&vec![0.0; prior.dim()])?.points, Vec::new());
-    match forward.evaluate(&point, point.len(), &mut outputs) {
-        Err(Error::Model { source, .. }) => return Err(Error::Model { source, point, batch: 1 }),
-        outcome => outcome?,
-    }
+    forward
+        .evaluate(&point, point.len(), &mut outputs)
+        .map_err(|error| error.in_call(&point, 1))?;
     if outputs.is_empty() {
         return Err(Error::invalid("forward", "must return at least one number"));
     }

@@ -98,10 +98,7 @@ fn rows_at(
     target.count_call();
     let mut rows = match answer {
         Err(Error::Model { .. }) if options.on_error == OnError::Reject => return Ok(None),
-        Err(Error::Model { source, .. }) => {
-            return Err(Error::Model { source, point: x, batch: 1 });
-        }
-        answer => answer?,
+        answer => answer.map_err(|error| error.in_call(&x, 1))?,
     };
     if rows.len() != len {
         return Err(Error::invalid(name, format!("must return {len} numbers, not {}", rows.len())));

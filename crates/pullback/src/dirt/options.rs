@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Reduction;
 use crate::model::OnError;
-use crate::run::{Error, Result, check_room, numbers_in};
+use crate::run::{Error, Result, check, check_room, numbers_in};
 use crate::tensor::Basis;
 
 /// With this few variables, trains are cheap and can follow nearly anything.
@@ -126,9 +126,7 @@ impl DirtOptions {
             ("max_layers", self.max_layers, MAX_LAYERS),
         ];
         for (name, count, most) in counts {
-            if !(1..=most).contains(&count) {
-                return Err(Error::invalid(name, format!("must be from 1 to {most}, not {count}")));
-            }
+            check::within(name, count, 1..=most)?;
         }
         check_share("tolerance", self.tolerance.unwrap_or(0.5))?;
         check_share("defensive", self.defensive)?;

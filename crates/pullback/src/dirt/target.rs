@@ -6,6 +6,7 @@ use std::time::Instant;
 use crate::approximate::Polynomial;
 use crate::map::{Composition, Direction, Layer, Map, Subspace, apply, through_layers};
 use crate::math::normal;
+
 pub use crate::model::Extra;
 use crate::model::{Evaluator, Tally};
 use crate::run::{
@@ -97,7 +98,7 @@ impl<'a> Target<'a> {
 
     /// The coordinates within the subspace, for points of the full space.
     pub fn project(&self, us: &[f64]) -> Vec<f64> {
-        self.subspace.as_ref().map_or_else(|| us.to_vec(), |subspace| subspace.project(us))
+        Subspace::project_on(self.subspace.as_deref(), us)
     }
 
     /// The points in the full space. Outside the subspace they are random, or else at the anchor.
@@ -208,11 +209,7 @@ impl<'a> Target<'a> {
     /// Evaluates points of the full space.
     pub fn evaluate_with(&mut self, us: &[f64], extra: Extra) -> Result<Evaluated> {
         let (dim, count) = (self.base.dim(), us.len() / self.base.dim());
-        let width = match extra {
-            Extra::Nothing => 0,
-            Extra::Gradient => dim,
-            Extra::Residuals => self.evaluator.model().residual_count(),
-        };
+        let width = extra.width(self.evaluator.model(), dim);
         self.reserve(count)?;
         // The model and the caller make copies of both.
         let name = if width > dim { "data" } else { "prior" };

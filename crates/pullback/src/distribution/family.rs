@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::CustomLaw;
 use super::shape::Shape;
 use super::truncated::Truncated;
+use crate::run::check::finite;
 use crate::run::{Error, Result};
 
 const MAX_EXPONENT: f64 = 1e12;
@@ -207,13 +208,6 @@ impl fmt::Display for Family {
             Self::Custom(law) => write!(f, "{law:?}"),
         }
     }
-}
-
-pub(super) fn finite(name: &str, value: f64) -> Result<f64> {
-    if value.is_finite() {
-        return Ok(value);
-    }
-    Err(Error::invalid(name, format!("must be finite, not {value}")))
 }
 
 pub(super) fn positive(name: &str, value: f64) -> Result<f64> {

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::CustomLaw;
-use super::family::{Family, Frame, finite, positive};
+use super::family::{Family, Frame, positive};
 use super::shape::{SMALLEST_TAIL, Shape, nearer_tail, uniform_quantile};
 use super::table::Table;
 use crate::map::differences;
 use crate::math::normal::{self, from_signed_tails, to_signed_tails};
+use crate::run::check::finite;
 use crate::run::{Error, Result};
 
 /// The forward map keeps log densities below this size, so that their sums are finite too.

@@ -65,7 +65,7 @@ impl Draws {
     ) -> Self {
         let names = match names {
             Some(names) if names.len() == dim => names.to_vec(),
-            _ => (0..dim).map(|index| format!("x[{index}]")).collect(),
+            _ => numbered("x", dim),
         };
         Self { values, chains, names }
     }
@@ -191,4 +191,9 @@ impl fmt::Debug for Draws {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Draws({} x {} x {})", self.chains, self.chain_len(), self.dim())
     }
+}
+
+/// The names `stem[0]`, `stem[1]` and so on.
+pub(crate) fn numbered(stem: &str, count: usize) -> Vec<String> {
+    (0..count).map(|index| format!("{stem}[{index}]")).collect()
 }

@@ -7,7 +7,7 @@ use super::quantiles::quantiles;
 use super::running::running;
 use super::{Dependence, Diagnostics, Draws, EssMethod, Running, Samples, Summary, diagnose, ess};
 use crate::model::Quantity;
-use crate::run::{Error, Result, check_room, numbers_in};
+use crate::run::{Error, Result, check, check_room, numbers_in};
 
 /// The most draws that a function of them is given at once.
 const FUNCTION_BATCH: usize = 4096;
@@ -96,9 +96,7 @@ pub trait SampleEstimator {
 
     /// The quantiles at several levels: all coordinates for one level, then for the next.
     fn quantiles(&self, levels: &[f64]) -> Result<Vec<f64>> {
-        if let Some(level) = levels.iter().find(|level| !(0.0..=1.0).contains(*level)) {
-            return Err(Error::invalid("q", format!("must be from 0 to 1, not {level}")));
-        }
+        check::levels("q", levels)?;
         let (draws, weights) = (self.draws(), self.weights());
         let room = Draws::quantiles_room(1, draws.len(), draws.dim());
         check_room("the quantiles' workspace", room + numbers_in(&[3, levels.len(), draws.dim()]))?;
@@ -236,10 +234,7 @@ fn alike<E: SampleEstimator + ?Sized>(estimator: &E, draws: Draws) -> Result<Sam
 }
 
 pub(crate) fn checked_order(order: usize) -> Result<i32> {
-    if (1..=MAX_ORDER).contains(&order) {
-        return Ok(order as i32);
-    }
-    Err(Error::invalid("order", format!("must be from 1 to {MAX_ORDER}, not {order}")))
+    Ok(check::within("order", order, 1..=MAX_ORDER)? as i32)
 }
 
 /// The mean, the variance and the kurtosis of each coordinate, in fewer passes than one by one.

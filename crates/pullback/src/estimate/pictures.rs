@@ -1,9 +1,11 @@
 //! The numbers behind the usual pictures of draws: histograms, contours, ranks and autocorrelations.
 
-use super::SampleEstimator;
 use super::lag_sums::LagSums;
 use super::ranks::sort_with_positions;
-use crate::run::{Error, Result, check_room, numbers_in};
+use super::{SampleEstimator, resampled_places};
+use crate::run::{Error, Result, check, check_room, numbers_in};
+
+const MAX_BINS: usize = 10_000;
 
 /// The share of draws that is left out at each end, so that one outlier cannot flatten a picture.
 const TAIL: f64 = 0.001;
@@ -31,7 +33,7 @@ impl Histogram {
 /// A histogram for each coordinate, with the draws' weights.
 pub fn histograms(estimator: &dyn SampleEstimator, bins: usize) -> Result<Vec<Histogram>> {
     let (draws, weights) = (estimator.draws(), estimator.weights());
-    check_count("bins", bins)?;
+    check::within("bins", bins, 1..=MAX_BINS)?;
     check_room("bins", numbers_in(&[draws.dim(), bins]))?;
     let ends = estimator.quantiles(&[TAIL, 1.0 - TAIL])?;
     let of = |at: usize| {
@@ -152,7 +154,7 @@ fn smooth(counts: &[f64], effective: f64) -> Vec<f64> {
 /// spread evenly over their ranks.
 pub fn rank_histograms(estimator: &dyn SampleEstimator, bins: usize) -> Result<Vec<f64>> {
     let draws = estimator.markov_chains()?;
-    check_count("bins", bins)?;
+    check::within("bins", bins, 1..=MAX_BINS)?;
     check_tables(draws, bins)?;
     let (len, width) = (draws.chain_len(), draws.len() as f64 / bins as f64);
     let tables = draws.map_columns(|column| {
@@ -177,9 +179,7 @@ pub fn rank_histograms(estimator: &dyn SampleEstimator, bins: usize) -> Result<V
 pub fn autocorrelations(estimator: &dyn SampleEstimator, lags: usize) -> Result<Vec<f64>> {
     let draws = estimator.markov_chains()?;
     let len = draws.chain_len();
-    if !(1..=len).contains(&lags) {
-        return Err(Error::invalid("lags", format!("must be from 1 to {len}, not {lags}")));
-    }
+    check::within("lags", lags, 1..=len)?;
     check_tables(draws, lags)?;
     let tables = draws.map_columns(|column| {
         let (mut sums, mut table) = (LagSums::default(), Vec::new());
@@ -207,24 +207,13 @@ pub fn autocorrelations(estimator: &dyn SampleEstimator, lags: usize) -> Result<
 /// It is systematic resampling (Kitagawa 1996): each row appears within one of `count` times its
 /// weight. The rows stay in order, so that diagnostics for chains see the repeats.
 pub fn resample(weights: &[f64], count: usize) -> Vec<usize> {
-    let (mut rows, mut reach) = (Vec::new(), 0.5);
     let scale = count as f64 / weights.iter().sum::<f64>();
-    for (row, weight) in weights.iter().enumerate() {
-        reach += weight * scale;
-        rows.resize((reach as usize).clamp(rows.len(), count), row);
-    }
-    rows
+    let places = resampled_places(weights.iter().map(|weight| weight * scale), 0.5, count);
+    places.enumerate().flat_map(|(row, places)| places.map(move |_| row)).collect()
 }
 
 /// Refuses `len` numbers for each coordinate and chain, if they do not fit in memory.
 fn check_tables(draws: &super::Draws, len: usize) -> Result<()> {
     let work = super::Draws::diagnostics_room(draws.chains(), draws.chain_len(), draws.dim());
     check_room("the plot", work + numbers_in(&[3, draws.dim(), draws.chains(), len]))
-}
-
-fn check_count(name: &str, count: usize) -> Result<()> {
-    match count {
-        1..=10_000 => Ok(()),
-        _ => Err(Error::invalid(name, format!("must be from 1 to 10000, not {count}"))),
-    }
 }

@@ -1,7 +1,7 @@
 //! Estimates as they stood along the way.
 
 use super::moments::{Cloud, unbiased};
-use crate::run::{Error, Result, zeros};
+use crate::run::{Result, check, zeros};
 
 /// What a running estimate is of.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -23,9 +23,7 @@ pub(super) fn running(
     what: Running,
     stride: usize,
 ) -> Result<Vec<f64>> {
-    if stride == 0 {
-        return Err(Error::invalid("stride", "must be at least 1"));
-    }
+    check::at_least_one("stride", stride)?;
     let (dim, len) = (cloud.dim, cloud.len() / chains);
     let rows = if what == Running::Covariance { dim } else { 1 };
     let mut estimates = zeros("the running estimate", &[len.div_ceil(stride), rows, dim])?;

@@ -1,6 +1,6 @@
 //! The values of a quantity of interest at many points.
 
-use super::{Draws, NAME_NUMBERS};
+use super::{Draws, NAME_NUMBERS, numbered};
 use crate::model::{Quantity, check_quantity_width};
 use crate::run::{Error, Result, check_room_beside, for_each, numbers_in, thread_count, zeros};
 
@@ -86,7 +86,7 @@ impl<'a> Tabulation<'a> {
     /// The filled rows as `chains` chains, with coordinates named `qoi[0]`, `qoi[1]`, ...
     pub fn finish(mut self, chains: usize) -> Draws {
         self.values.truncate(self.done * self.width);
-        let names: Vec<_> = (0..self.width.max(1)).map(|index| format!("qoi[{index}]")).collect();
+        let names = numbered("qoi", self.width.max(1));
         Draws::from_run(self.values, chains, names.len(), Some(&names))
     }
 

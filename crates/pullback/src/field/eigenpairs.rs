@@ -3,12 +3,12 @@
 use faer::{Mat, Side};
 use serde::{Deserialize, Serialize};
 
-use super::{add_scaled, dot};
 use crate::map::Record;
 use crate::math::column::vectorised;
-use crate::math::sums::combine;
-use crate::math::sums::sum_over;
-use crate::run::{Error, Result, Stream, TRUSTED, check_room, fill_normal, numbers_in, reserve};
+use crate::math::sums::{add_scaled, combine, dot, sum_over};
+use crate::run::{
+    Error, Result, Stream, TRUSTED, check, check_room, fill_normal, numbers_in, reserve,
+};
 
 /// How far given vectors may be from orthonormal. It admits those computed in single precision.
 const ORTHONORMAL_TOLERANCE: f64 = 1e-4;
@@ -36,13 +36,8 @@ impl Default for Truncation {
 
 impl Truncation {
     pub(crate) fn check(self) -> Result<Self> {
-        if !(self.threshold > 0.0 && self.threshold.is_finite()) {
-            let reason = format!("must be positive and finite, not {}", self.threshold);
-            return Err(Error::invalid("threshold", reason));
-        }
-        if self.max_rank == 0 {
-            return Err(Error::invalid("max_rank", "must be at least 1"));
-        }
+        check::positive("threshold", self.threshold)?;
+        check::at_least_one("max_rank", self.max_rank)?;
         Ok(self)
     }
 
@@ -135,9 +130,7 @@ impl Eigenpairs {
         mut action: impl FnMut(&[f64], &mut [f64]) -> Result<()>,
     ) -> Result<Self> {
         let Truncation { threshold, max_rank } = truncation.check()?;
-        if dim == 0 {
-            return Err(Error::invalid("dim", "must be at least 1"));
-        }
+        check::at_least_one("dim", dim)?;
         let most = dim.min(max_rank.saturating_mul(2).saturating_add(SPARE_VECTORS));
         check_room("dim", numbers_in(&[8, dim]))?;
         // Row i of `projected` is qⱼᵀ H qᵢ for j ≤ i.

@@ -4,10 +4,12 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 use super::sparse::SparseFactor;
-use super::{add_scaled, dot};
 use crate::map::{Chain, Map, Record, check_mean, unsaveable};
 use crate::math::normal;
-use crate::run::{Error, Monitor, Purpose, Result, fill_normal, stream, with_scratch, zeros};
+use crate::math::sums::{add_scaled, dot};
+use crate::run::{
+    Error, Monitor, Purpose, Result, check, fill_normal, stream, with_scratch, zeros,
+};
 
 /// The relative error allowed in a factor's actions. It admits an iterative solver.
 const ACTION_TOLERANCE: f64 = 1e-4;
@@ -193,9 +195,7 @@ impl Map for GaussianField {
 }
 
 fn check_actions(factor: &dyn Factor, dim: usize) -> Result<()> {
-    if !factor.log_det().is_finite() {
-        return Err(Error::invalid("log_det", format!("must be finite, not {}", factor.log_det())));
-    }
+    check::finite("log_det", factor.log_det())?;
     let (mut probe, norm) = (vec![0.0; dim], |v: &[f64]| dot(v, v).sqrt());
     fill_normal(&mut stream(0, Purpose::Construction, 0), &mut probe);
     let mut image = probe.clone();

@@ -1,6 +1,7 @@
 //! Hessian actions, from the best that the model offers.
 
-use super::{Eigenpairs, Truncation, add_scaled, dot};
+use super::{Eigenpairs, Truncation};
+use crate::math::sums::{add_scaled, dot};
 use crate::model::{States, Target};
 use crate::run::{Result, Stream};
 

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use faer::{Mat, MatRef};
 
-use super::{Eigenpairs, dot};
+use super::Eigenpairs;
 use crate::map::{Affine, Map, Record, Subset};
 use crate::math::column::vectorised;
-use crate::math::sums::combine;
+use crate::math::sums::{combine, dot};
 use crate::run::{Error, Result, check_room, numbers_in, reserve, zeros};
 
 /// The share of the variance to be left out that the factorisation may lose.

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use super::{Eigenpairs, Hessian, Truncation, add_scaled, dot};
+use super::{Eigenpairs, Hessian, Truncation};
 use crate::map::{Map, ReadMap, Record, add_ratios};
 use crate::math::normal;
+use crate::math::sums::{add_scaled, dot};
 use crate::model::{InferenceProblem, Model, OnError, States, Target};
 use crate::run::{Error, Monitor, Purpose, Result, check_room, fill_normal, numbers_in, stream};
 

@@ -15,11 +15,3 @@ pub use gaussian::{Factor, GaussianField};
 pub(crate) use hessian::Hessian;
 pub use karhunen_loeve::KarhunenLoeve;
 pub use laplace::LowRankLaplace;
-
-use crate::math::sums::dot;
-
-/// Adds `weight` times `term` to `sum`.
-#[inline(always)]
-pub(crate) fn add_scaled(sum: &mut [f64], weight: f64, term: &[f64]) {
-    sum.iter_mut().zip(term).for_each(|(sum, term)| *sum += weight * term);
-}

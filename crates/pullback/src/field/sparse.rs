@@ -11,7 +11,7 @@ use faer::{Par, Side};
 
 use super::Factor;
 use crate::map::{Record, check_diagonal, check_symmetry, is_pivot_lost};
-use crate::run::{Error, Result, check_room, numbers_in, zeros};
+use crate::run::{Error, Result, check, check_room, numbers_in, zeros};
 
 type Matrix = SparseColMat<usize, f64>;
 
@@ -99,10 +99,7 @@ impl SparseFactor {
 
     /// Multiplies `v` by L, its transpose, or the inverse of either.
     fn act(&self, v: &mut [f64], is_inverse: bool, is_transposed: bool) -> Result<()> {
-        if v.len() != self.columns.len() {
-            let reason = format!("must hold {} numbers, not {}", self.columns.len(), v.len());
-            return Err(Error::invalid("vector", reason));
-        }
+        check::len("vector", v, self.columns.len())?;
         match (is_inverse, is_transposed) {
             (false, false) => self.columns().rev().for_each(|(at, pivot, rows, values)| {
                 scatter(v[at], rows, values, v);
@@ -196,9 +193,7 @@ fn symmetric(name: &str, dim: usize, entries: &[(usize, usize, f64)]) -> Result<
     }
     let matrix = Matrix::try_new_from_triplets(dim, dim, &triplets)
         .map_err(|_| Error::invalid(name, "does not fit in memory"))?;
-    if let Some(value) = matrix.val().iter().find(|value| !value.is_finite()) {
-        return Err(Error::invalid(name, format!("must be finite, but holds {value}")));
-    }
+    check::all_finite(name, matrix.val())?;
     let diagonal: Vec<f64> = (0..dim).map(|at| entry(&matrix, at, at)).collect();
     check_diagonal(name, diagonal.iter().copied())?;
     for Triplet { row, col, .. } in matrix.triplet_iter() {

@@ -88,10 +88,7 @@ pub fn run_importance_sampling(
             map_warnings: map.warnings().to_vec(),
         }
     });
-    match outcome {
-        Ok(()) => Ok(result?),
-        Err(error) => Err(Stopped { error, partial: result.ok().map(Box::new) }),
-    }
+    Stopped::unless_ok(outcome, result)
 }
 
 /// Draws from a map with their weights. Weighted estimates come from [`SampleEstimator`].

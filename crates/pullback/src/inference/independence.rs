@@ -3,7 +3,7 @@
 use crate::estimate::Draws;
 use crate::mcmc::{Candidates, MCMCResult, Provenance, StoppedBy};
 use crate::model::Tally;
-use crate::run::{Error, Purpose, Result, check_room, seed_or_fresh, stream};
+use crate::run::{Error, Purpose, Result, check, check_room, seed_or_fresh, stream};
 
 /// Turns independent draws `xs` from a map into one chain that is exact for a target.
 ///
@@ -20,15 +20,9 @@ pub fn run_independence_sampler(
     if count == 0 || xs.is_empty() || !xs.len().is_multiple_of(count) {
         return Err(Error::invalid("potentials", "must hold one number for each draw in xs"));
     }
-    if map_potentials.len() != count {
-        let reason = format!("must hold {count} numbers, not {}", map_potentials.len());
-        return Err(Error::invalid("map_potentials", reason));
-    }
-    for (name, values) in [("xs", xs), ("map_potentials", map_potentials)] {
-        if let Some(value) = values.iter().find(|value| !value.is_finite()) {
-            return Err(Error::invalid(name, format!("must be finite, but holds {value}")));
-        }
-    }
+    check::len("map_potentials", map_potentials, count)?;
+    check::all_finite("xs", xs)?;
+    check::all_finite("map_potentials", map_potentials)?;
     if potentials.contains(&f64::NEG_INFINITY) {
         return Err(Error::invalid("potentials", "holds -inf, but a density cannot be infinite"));
     }

@@ -4,7 +4,7 @@ use crate::estimate::Dependence;
 use crate::math::sobol::Sobol;
 use crate::model::next_batch_len;
 use crate::run::{
-    Error, Monitor, Progress, Purpose, Result, Stream, fill_normal, numbers_in, stream,
+    Error, Monitor, Progress, Purpose, Result, Stream, check, fill_normal, numbers_in, stream,
 };
 
 /// With 16 replicates, an error estimate is itself good to about a fifth.
@@ -37,9 +37,7 @@ pub(super) struct Source {
 
 impl Source {
     pub fn new(points: Points, n: usize, dim: usize, seed: u64) -> Result<Self> {
-        if n == 0 {
-            return Err(Error::invalid("n", "must be at least 1"));
-        }
+        check::at_least_one("n", n)?;
         let mut stream = stream(seed, Purpose::Draws, 0);
         let Points::Sobol { replicates } = points else {
             return Ok(Self { dim, stream, sobol: None, replicate_len: n, len: n });

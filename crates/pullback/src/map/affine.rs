@@ -9,7 +9,7 @@ use super::{Chain, Direction, Map, Record, Subset, check_marginal_size};
 use crate::math::normal;
 use crate::math::sums::first_not_finite;
 use crate::math::triangular::{Triangular, lower_root};
-use crate::run::{Error, Result, check_room, numbers_in, with_scratch, zeros};
+use crate::run::{Error, Result, check, check_room, numbers_in, with_scratch, zeros};
 
 /// The asymmetry allowed, relative to √(AᵢᵢAⱼⱼ). It admits a matrix computed in single precision.
 const SYMMETRY_TOLERANCE: f64 = 1e-6;
@@ -70,9 +70,7 @@ impl Affine {
 
     /// The identity: N(0, I) in `dim` variables.
     pub fn standard(dim: usize) -> Result<Self> {
-        if dim == 0 {
-            return Err(Error::invalid("dim", "must be at least 1"));
-        }
+        check::at_least_one("dim", dim)?;
         check_room("dim", numbers_in(&[3, dim]))?;
         let (mean, mut ones) = (zeros("dim", &[dim])?, zeros("dim", &[dim])?);
         ones.fill(1.0);

@@ -24,6 +24,22 @@ pub enum Direction {
 }
 
 impl Direction {
+    /// [`Map::forward`] or [`Map::inverse`].
+    #[inline]
+    pub(crate) fn through(
+        self,
+        map: &(impl Map + ?Sized),
+        points: &mut [f64],
+        log_densities: Option<&mut [f64]>,
+    ) -> Result<()> {
+        match self {
+            Self::Forward => map.forward(points, log_densities),
+            Self::Inverse => map.inverse(points, log_densities),
+        }
+    }
+}
+
+impl Direction {
     /// The name under which users pass the points.
     pub fn argument(self) -> &'static str {
         match self {
@@ -87,10 +103,7 @@ pub fn apply<M: Map + ?Sized>(
                     if let Some(source) = source {
                         points.copy_from_slice(source);
                     }
-                    match direction {
-                        Direction::Forward => map.forward(points, out)?,
-                        Direction::Inverse => map.inverse(points, out)?,
-                    }
+                    direction.through(map, points, out)?;
                 }
             }
             potentials.into_iter().flatten().for_each(|log_density| *log_density = -*log_density);

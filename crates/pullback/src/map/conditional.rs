@@ -62,10 +62,8 @@ pub trait Conditionals: Send + Sync {
     ) -> Result<()> {
         let count = log_densities.len();
         let rows = ys.chunks(ys.len() / count).zip(points.chunks_mut(points.len() / count));
-        rows.zip(log_densities.chunks_mut(1)).try_for_each(|((y, point), out)| match direction {
-            Direction::Forward => self.at(y)?.forward(point, Some(out)),
-            Direction::Inverse => self.at(y)?.inverse(point, Some(out)),
-        })
+        rows.zip(log_densities.chunks_mut(1))
+            .try_for_each(|((y, point), out)| direction.through(&*self.at(y)?, point, Some(out)))
     }
 }
 

@@ -95,10 +95,7 @@ pub fn through_layers(
                     tails.take().into_iter().for_each(|depths| depths.leave(points));
                     through_plain(direction, points, log_ratios, |points, sums| {
                         sums.iter_mut().for_each(|sum| *sum -= affine.log_det());
-                        match direction {
-                            Direction::Forward => affine.forward(points, None),
-                            Direction::Inverse => affine.inverse(points, None),
-                        }
+                        direction.through(affine, points, None)
                     })?;
                 }
                 Layer::Polynomial(bend) => {

@@ -47,6 +47,11 @@ impl Subspace {
         us.chunks_exact(self.full_dim).flat_map(project).collect()
     }
 
+    /// The same for a subspace that may be absent, which stands for the whole space.
+    pub fn project_on(subspace: Option<&Self>, us: &[f64]) -> Vec<f64> {
+        subspace.map_or_else(|| us.to_vec(), |subspace| subspace.project(us))
+    }
+
     /// Adds `sign` Uᵀv to each point.
     pub fn add(&self, us: &mut [f64], sign: f64, vs: &[f64]) {
         for (u, v) in us.chunks_exact_mut(self.full_dim).zip(vs.chunks_exact(self.dim())) {
@@ -113,7 +118,7 @@ impl Lifted {
     }
 
     pub fn project(&self, us: &[f64]) -> Vec<f64> {
-        self.subspace.as_ref().map_or_else(|| us.to_vec(), |subspace| subspace.project(us))
+        Subspace::project_on(self.subspace.as_deref(), us)
     }
 
     /// Goes between r and u, and returns log p(u)/ρ(u) at each point.

@@ -1,6 +1,8 @@
 //! Local maximisation from function values alone, driven from outside so that many climbs can
 //! share each batch of evaluations.
 
+use super::sums::add_scaled;
+
 /// The difference step, in local widths: the first, and the range it adapts in.
 const FIRST_STEP: f64 = 0.02;
 const STEPS: (f64, f64) = (1e-3, 0.25);
@@ -244,7 +246,7 @@ impl Climber {
         self.best = (0.0, self.value);
         self.direction.fill(0.0);
         for (column, slope) in self.frame.chunks_exact(dim).zip(&self.slope) {
-            self.direction.iter_mut().zip(column).for_each(|(sum, entry)| *sum += slope * entry);
+            add_scaled(&mut self.direction, *slope, column);
         }
         let distance = norm(&self.direction);
         if !distance.is_finite() || level || collapsed {
@@ -388,6 +390,7 @@ fn ladder(first: f64, ratio: f64) -> impl Iterator<Item = f64> {
     std::iter::successors(Some(first), move |length| Some(length * ratio)).take(RUNGS)
 }
 
+/// Sums from left to right. `sums::dot` has another order, which would change seeded results.
 fn dot(a: &[f64], b: &[f64]) -> f64 {
     a.iter().zip(b).map(|(a, b)| a * b).sum()
 }

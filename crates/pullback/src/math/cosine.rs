@@ -6,7 +6,7 @@ use std::sync::Arc;
 use realfft::num_complex::Complex64;
 use realfft::{ComplexToReal, RealFftPlanner, RealToComplex};
 
-use crate::run::{Error, Result, Spares};
+use crate::run::{Error, Result, Spares, check};
 
 const MAX_CELLS: usize = 1 << 26;
 
@@ -96,10 +96,7 @@ impl CosineTransform {
         work: impl FnOnce(&mut [f64], &mut Buffers) -> Result<(), realfft::FftError>,
     ) -> Result<()> {
         let cells = self.forward.len();
-        if values.len() != cells {
-            let reason = format!("must hold {cells} numbers, not {}", values.len());
-            return Err(Error::invalid("values", reason));
-        }
+        check::len("values", values, cells)?;
         let scratch_len = self.forward.get_scratch_len().max(self.inverse.get_scratch_len());
         self.spares.lend(|buffers| {
             buffers.shuffled.resize(cells, 0.0);

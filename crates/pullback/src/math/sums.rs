@@ -98,6 +98,12 @@ pub(crate) fn log_add(a: f64, b: f64) -> f64 {
     if low == f64::NEG_INFINITY { high } else { high + (low - high).exp().ln_1p() }
 }
 
+/// Adds `weight` times `term` to `sum`.
+#[inline(always)]
+pub(crate) fn add_scaled(sum: &mut [f64], weight: f64, term: &[f64]) {
+    sum.iter_mut().zip(term).for_each(|(sum, term)| *sum += weight * term);
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -4,7 +4,7 @@ use super::run::Run;
 use super::{Callback, ChainOptions, MCMCResult, Plan, RunState, Start, Stopped, TransitionKernel};
 use crate::estimate::{Draws, NAME_NUMBERS};
 use crate::model::{Problem, Target};
-use crate::run::{Error, Monitor, Result, check_room, numbers_in, seed_or_fresh};
+use crate::run::{Error, Monitor, Result, check, check_room, numbers_in, seed_or_fresh};
 
 const MAX_CHAINS: usize = 1 << 20;
 const DEFAULT_BURN_IN: usize = 1000;
@@ -68,10 +68,7 @@ impl<'a, K: TransitionKernel> MultiChainMCMC<'a, K> {
         options: ChainOptions,
     ) -> Result<Self> {
         options.check(length_name)?;
-        if !(1..=MAX_CHAINS).contains(&chains) {
-            let reason = format!("must be from 1 to {MAX_CHAINS}, not {chains}");
-            return Err(Error::invalid("chains", reason));
-        }
+        check::within("chains", chains, 1..=MAX_CHAINS)?;
         let problem = posed_for(kernel, problem)?;
         kernel.check(&problem, problem.dim())?;
         Ok(Self {
@@ -87,9 +84,7 @@ impl<'a, K: TransitionKernel> MultiChainMCMC<'a, K> {
 
     /// Has `callback` called after every `every` steps, burn-in included.
     pub fn set_callback(&mut self, every: usize, callback: &'a Callback<'a>) -> Result<()> {
-        if every == 0 {
-            return Err(Error::invalid("callback_every", "must be at least 1"));
-        }
+        check::at_least_one("callback_every", every)?;
         self.callback = Some((every, callback));
         Ok(())
     }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::MCMCResult;
-use crate::estimate::{Draws, SampleEstimator};
+use crate::estimate::{Draws, SampleEstimator, numbered};
 use crate::model::{Quantity, States, check_quantity_width};
 use crate::run::{Error, Result, check_room, check_room_beside, numbers_in, zeros};
 
@@ -225,12 +225,8 @@ impl<'a> Recorder<'a> {
         if slots.is_empty() {
             return Ok(());
         }
-        qoi.evaluate(&points, dim, &mut outputs).map_err(|error| match error {
-            Error::Model { source, .. } => {
-                Error::Model { source, point: points[..dim].to_vec(), batch: slots.len() }
-            }
-            error => error,
-        })?;
+        qoi.evaluate(&points, dim, &mut outputs)
+            .map_err(|error| error.in_call(&points, slots.len()))?;
         let width = outputs.len() / slots.len();
         if self.qois.width == 0 {
             let rows = numbers_in(&[self.chains, self.capacity]);
@@ -281,7 +277,7 @@ impl<'a> Recorder<'a> {
 }
 
 pub(super) fn qoi_names(width: usize) -> Vec<String> {
-    (0..width).map(|index| format!("qoi[{index}]")).collect()
+    numbered("qoi", width)
 }
 
 /// Copies `values`, of the given shape (chains, rows, width), into `capacity` rows for each chain.

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use rand::RngExt;
 
 use super::{KernelReport, MCMCResult, StoppedBy};
-use crate::estimate::{Draws, WeightSummary, WeightTally};
+use crate::estimate::{Draws, WeightSummary, WeightTally, resampled_places};
 use crate::model::Tally;
 use crate::run::{Result, Stream, check_room, numbers_in, zeros};
 
@@ -50,11 +50,11 @@ impl Candidates {
         let diagnostics = Draws::diagnostics_room(chains, length as usize, dim);
         check_room("ess", numbers_in(&[total, dim + 1]) + diagnostics)?;
         let (mut xs, mut potentials) = (zeros("ess", &[total, dim])?, Vec::with_capacity(total));
-        let (mut reach, mut kept) = (offset, 0);
+        let expected = self.log_weights.iter().map(|&w| tally.normalise(w) * total as f64);
+        let (places, mut kept) = (resampled_places(expected, offset, total), 0);
         let last = self.log_weights.iter().rposition(|&weight| tally.normalise(weight) > 0.0);
-        for (at, x) in self.xs.chunks_exact(dim).enumerate() {
-            reach += tally.normalise(self.log_weights[at]) * total as f64;
-            let end = if Some(at) == last { total } else { total.min(reach as usize) };
+        for (at, (x, places)) in self.xs.chunks_exact(dim).zip(places).enumerate() {
+            let end = if Some(at) == last { total } else { places.end };
             kept += usize::from(end > potentials.len());
             for row in potentials.len()..end {
                 xs[row * dim..][..dim].copy_from_slice(x);

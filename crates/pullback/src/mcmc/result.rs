@@ -241,6 +241,19 @@ pub struct Stopped<T = MCMCResult> {
     pub partial: Option<Box<T>>,
 }
 
+impl<T> Stopped<T> {
+    /// The `result` of a run, which is only partial if its `outcome` is an error.
+    pub(crate) fn unless_ok(
+        outcome: Result<(), Error>,
+        result: Result<T, Error>,
+    ) -> Result<T, Self> {
+        match outcome {
+            Ok(()) => Ok(result?),
+            Err(error) => Err(Self { error, partial: result.ok().map(Box::new) }),
+        }
+    }
+}
+
 impl<T> From<Error> for Stopped<T> {
     fn from(error: Error) -> Self {
         Self { error, partial: None }

@@ -1,7 +1,7 @@
 //! Where chains begin.
 
 use crate::model::{States, Target};
-use crate::run::{Error, Purpose, Result, Stream, fill_normal, stream};
+use crate::run::{Error, Purpose, Result, Stream, check, fill_normal, stream};
 
 /// A start at zero density is redrawn in batches of 1, 2, 4, ... points, this many times.
 const REDRAW_ROUNDS: usize = 11;
@@ -104,10 +104,8 @@ fn check_rows(name: &str, rows: &[Vec<f64>], chains: usize, dim: usize) -> Resul
         )
     } else if let Some(row) = rows.iter().find(|row| row.len() != dim) {
         format!("must have {dim} coordinates, not {}", row.len())
-    } else if let Some(value) = rows.iter().flatten().find(|value| !value.is_finite()) {
-        format!("must be finite, but holds {value}")
     } else {
-        return Ok(());
+        return check::all_finite(name, rows.iter().flatten());
     };
     Err(Error::invalid(name, reason))
 }

@@ -2,7 +2,7 @@
 
 use super::{Model, Quantity, Returns};
 use crate::map::Map;
-use crate::run::{Error, Result};
+use crate::run::{Error, Result, check};
 
 /// Keeps every product of sizes far from overflow.
 const MAX_DIM: usize = i32::MAX as usize;
@@ -134,9 +134,7 @@ impl<'a> SamplingProblem<'a> {
     }
 
     fn returning(returns: Returns, model: &'a dyn Model, dim: usize) -> Result<Self> {
-        if dim == 0 {
-            return Err(Error::invalid("dim", "must be at least 1"));
-        }
+        check::at_least_one("dim", dim)?;
         if dim > MAX_DIM {
             return Err(Error::invalid("dim", format!("must be at most {MAX_DIM}, not {dim}")));
         }

@@ -14,6 +14,17 @@ pub enum Extra {
     Residuals,
 }
 
+impl Extra {
+    /// How many numbers go with each value of `model`, at points of `dim` numbers.
+    pub(crate) fn width(self, model: &dyn Model, dim: usize) -> usize {
+        match self {
+            Self::Nothing => 0,
+            Self::Gradient => dim,
+            Self::Residuals => model.residual_count(),
+        }
+    }
+}
+
 /// Receives the index of a point in its batch, and its row or its failure.
 ///
 /// A model's row is its value and then the [`Extra`]. A quantity's row is its outputs.
@@ -29,11 +40,7 @@ impl dyn Model + '_ {
         extra: Extra,
         rows: &mut Vec<f64>,
     ) -> Result<()> {
-        let width = match extra {
-            Extra::Nothing => 0,
-            Extra::Gradient => dim,
-            Extra::Residuals => self.residual_count(),
-        };
+        let width = extra.width(self, dim);
         let count = points.len() / dim;
         rows.resize(count * (1 + width), 0.0);
         let (values, extras) = rows.split_at_mut(count);

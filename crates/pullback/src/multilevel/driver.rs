@@ -1,8 +1,8 @@
 //! Runs the terms of an estimate side by side, in rounds, until the goal is met.
 
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{RecvTimeoutError, channel};
-use std::sync::{Mutex, PoisonError};
 use std::thread;
 use std::time::Duration;
 
@@ -13,9 +13,11 @@ use super::options::for_each_level;
 use super::record::Record;
 use super::result::{MultilevelResult, least_ess};
 use super::{Goal, MultilevelOptions};
-use crate::estimate::Draws;
+use crate::estimate::{Draws, numbered};
 use crate::mcmc::Stopped;
-use crate::run::{Error, Monitor, Progress, Result, check_room, thread_count, with_threads};
+use crate::run::{
+    Error, Monitor, Progress, Result, check_room, locked, thread_count, with_threads,
+};
 
 const MOST_ROUNDS: usize = 60;
 /// The values that are kept take at most 2 GB.
@@ -203,8 +205,8 @@ impl<S: Source> Driver<'_, S> {
     }
 
     fn analyse(&self) -> Result<(Vec<Term>, Vec<Analysis>)> {
-        let numbered = |width| (0..width).map(|at| format!("qoi[{at}]")).collect();
-        let names = self.names.clone().map_or_else(|| self.width().map(numbered), Ok)?;
+        let names =
+            self.names.clone().map_or_else(|| self.width().map(|n| numbered("qoi", n)), Ok)?;
         let terms: Vec<_> =
             self.sources.iter().map(|source| Term::of(source.record(), &names)).collect();
         let analyses = analyse(&terms)?;
@@ -240,7 +242,7 @@ impl<S: Source> Driver<'_, S> {
             return terms.try_for_each(|(at, source)| work(at, source, monitor));
         }
         let (terms, halt) = (Mutex::new(terms), Halt(AtomicBool::new(false)));
-        let next = || terms.lock().unwrap_or_else(PoisonError::into_inner).next_back();
+        let next = || locked(&terms).next_back();
         let drain =
             || std::iter::from_fn(next).try_for_each(|(at, source)| work(at, source, &halt));
         thread::scope(|scope| {

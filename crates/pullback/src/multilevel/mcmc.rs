@@ -12,9 +12,10 @@ use super::record::Record;
 use super::restriction::Restriction;
 use super::settling::SettlingChains;
 use super::{Goal, Hierarchy, MultilevelOptions, MultilevelResult};
+use crate::estimate::numbered;
 use crate::mcmc::{MHKernel, Plan, Start, Stopped, TransitionKernel, posed_for};
 use crate::model::{Problem, States};
-use crate::run::{Error, Monitor, Result, check_room, seed_or_fresh};
+use crate::run::{Error, Monitor, Result, check, check_room, seed_or_fresh};
 
 const DEFAULT_CHAINS: usize = 4;
 const MAX_CHAINS: usize = 1 << 16;
@@ -53,12 +54,7 @@ impl<'a> MultilevelMCMC<'a> {
         let problems = hierarchy.entries();
         hierarchy.check_sizes(Problem::dim)?;
         options.check(problems.len())?;
-        if let Some(chains) = options.chains.filter(|chains| !(1..=MAX_CHAINS).contains(chains)) {
-            return Err(Error::invalid(
-                "chains",
-                format!("must be from 1 to {MAX_CHAINS}, not {chains}"),
-            ));
-        }
+        check::within("chains", options.chains.unwrap_or(1), 1..=MAX_CHAINS)?;
         let has_qoi = problems[0].qoi().is_some();
         let is_odd = |other: &Problem| {
             other.qoi().is_some() != has_qoi || !has_qoi && other.dim() != problems[0].dim()
@@ -120,14 +116,14 @@ impl<'a> MultilevelMCMC<'a> {
         let is_concurrent = |problem: &Problem| {
             problem.model().is_concurrent() && problem.qoi().is_none_or(|qoi| qoi.is_concurrent())
         };
-        let numbered = || (0..problems[0].dim()).map(|at| format!("x[{at}]")).collect();
+        let by_number = || numbered("x", problems[0].dim());
         let driver = Driver {
             sources,
             indices: self.hierarchy.indices(),
             names: problems[0]
                 .qoi()
                 .is_none()
-                .then(|| problems[0].names().map_or_else(numbered, <[_]>::to_vec)),
+                .then(|| problems[0].names().map_or_else(by_number, <[_]>::to_vec)),
             options: &self.options,
             seed,
             is_concurrent: problems.iter().all(is_concurrent),

@@ -1,8 +1,7 @@
 //! The settings of the multilevel estimators, and when they stop.
 
-use crate::mcmc::positive;
 use crate::model::OnError;
-use crate::run::{Error, Result};
+use crate::run::{Error, Result, check};
 
 /// The settings of a multilevel or multi-index estimator.
 ///
@@ -48,8 +47,10 @@ impl Goal {
     pub(super) fn check(&self, levels: usize) -> Result<()> {
         match self {
             Self::Tolerance { standard_error, max_cost } => {
-                max_cost.map(|cost| positive("max_cost", cost)).transpose()?;
-                standard_error.iter().try_for_each(|&error| positive("tolerance", error).map(drop))
+                max_cost.map(|cost| check::positive("max_cost", cost)).transpose()?;
+                standard_error
+                    .iter()
+                    .try_for_each(|&error| check::positive("tolerance", error).map(drop))
             }
             Self::NumSamples(counts) if counts.contains(&0) => {
                 Err(Error::invalid("num_samples", "must be at least 1"))
@@ -63,7 +64,7 @@ impl MultilevelOptions {
     pub(super) fn check(&self, levels: usize) -> Result<()> {
         if let Some(costs) = &self.costs {
             for cost in for_each_level("costs", costs, levels)? {
-                positive("costs", cost)?;
+                check::positive("costs", cost)?;
             }
         }
         self.burn_in.iter().try_for_each(|steps| for_each_level("burn_in", steps, levels).map(drop))

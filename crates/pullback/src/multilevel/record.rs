@@ -64,12 +64,9 @@ impl Series {
             Some(qoi) => qoi.evaluate(points, dim, outputs),
         };
         let checked = outcome.and_then(|()| self.check(&outputs[first..], points, dim));
-        checked.inspect_err(|_| outputs.truncate(first)).map_err(|error| match error {
-            Error::Model { source, batch: 0, .. } => {
-                Error::Model { source, point: points[..dim].to_vec(), batch: count }
-            }
-            error => error,
-        })
+        checked
+            .inspect_err(|_| outputs.truncate(first))
+            .map_err(|error| error.in_call(points, count))
     }
 
     fn check(&mut self, outputs: &[f64], points: &[f64], dim: usize) -> Result<()> {

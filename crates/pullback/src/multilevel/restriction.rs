@@ -47,24 +47,19 @@ impl Restriction {
         let (mut directions, mut mixing) =
             (Subspace { full_dim: fine, rows: Vec::new() }, Vec::new());
         for (row, y) in matrix.chunks_exact(fine).zip(image(&x)?) {
-            let (mut rest, size) = (row.to_vec(), dot(row, row).sqrt());
+            let size = dot(row, row).sqrt();
             if (dot(row, &x) - y).abs() > ROUNDING * size * fine as f64 {
                 return Err(refuse(
                     "must be linear, such as a choice of parameters or their means".into(),
                 ));
             }
-            // Twice, since one pass of Gram-Schmidt loses orthogonality.
-            for _ in 0..if mixing.is_empty() { 0 } else { 2 } {
-                let inside = directions.project(&rest);
-                directions.add(&mut rest, -1.0, &inside);
-            }
-            let length = dot(&rest, &rest).sqrt();
-            if length <= ROUNDING * size {
+            directions.widen(row.to_vec(), ROUNDING * size);
+            if directions.dim() == mixing.len() {
                 return Err(refuse(
                     "must give numbers of which none follows from the others".into(),
                 ));
             }
-            directions.rows.extend(rest.iter().map(|entry| entry / length));
+
             mixing.push(directions.project(row));
         }
         Ok(Self { fine, coarse, directions: Some(directions), mixing })

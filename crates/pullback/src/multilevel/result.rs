@@ -12,7 +12,7 @@ use crate::estimate::{
     Draws, MIN_ESS, SampleEstimator, Summary, SummaryRow, WeightTally, tail_doubt,
 };
 use crate::model::{Quantity, Tally};
-use crate::run::{Error, Result, check_room, numbers_in};
+use crate::run::{Error, Result, check, check_room, numbers_in};
 
 /// A coarser level that costs this many times more than a finer one is taken for a mistake.
 const WRONG_ORDER: f64 = 3.0;
@@ -170,9 +170,7 @@ impl MultilevelResult {
     /// The summed distribution function need not rise everywhere, so it is rearranged until it does
     /// (Chernozhukov, Fernández-Val and Galichon 2010).
     pub fn quantiles(&self, levels: &[f64]) -> Result<Vec<f64>> {
-        if let Some(level) = levels.iter().find(|level| !(0.0..=1.0).contains(*level)) {
-            return Err(Error::invalid("q", format!("must be from 0 to 1, not {level}")));
-        }
+        check::levels("q", levels)?;
         check_room("q", numbers_in(&[levels.len(), self.names().len()]))?;
         self.check_room().map(|()| self.quantiles_at(levels))
     }

@@ -59,6 +59,17 @@ impl Error {
     pub fn model(source: impl Into<BoxedError>) -> Self {
         Self::Model { source: source.into(), point: Vec::new(), batch: 0 }
     }
+
+    /// Has a model's failure name its call, of `batch` points that lie end to end in `points`.
+    /// One that names a call already keeps it, and other errors pass unchanged.
+    pub fn in_call(self, points: &[f64], batch: usize) -> Self {
+        match self {
+            Self::Model { source, batch: 0, .. } => {
+                Self::Model { source, point: points[..points.len() / batch.max(1)].to_vec(), batch }
+            }
+            error => error,
+        }
+    }
 }
 
 fn describe_call(point: &[f64], batch: usize) -> String {

@@ -1,7 +1,9 @@
 //! Temporary numbers for code that runs at every step and has nowhere to keep a buffer.
 
 use std::cell::Cell;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
+
+use super::locked;
 
 thread_local! {
     static BUFFER: Cell<Vec<f64>> = const { Cell::new(Vec::new()) };
@@ -31,7 +33,7 @@ pub(crate) struct Spares<T>(Mutex<Vec<T>>);
 impl<T: Default> Spares<T> {
     /// Lends `work` buffers that an earlier task may have left in any state.
     pub fn lend<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
-        let idle = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let idle = || locked(&self.0);
         let mut buffers = idle().pop().unwrap_or_default();
         let outcome = work(&mut buffers);
         idle().push(buffers);

@@ -1,13 +1,13 @@
 //! Threads for the parallel parts of a computation, while the rest stays on the caller's.
 
 use std::cell::Cell;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::system::{allocator_grants, has_address_limit};
-use super::{Error, Result};
+use super::{Result, check};
 
 const MAX_THREADS: usize = 1024;
 /// As much as a main thread has, so that a deeply composed map works on either.
@@ -35,12 +35,7 @@ pub fn with_threads<T>(threads: Option<usize>, work: impl FnOnce() -> T) -> Resu
             LIMIT.set(self.0);
         }
     }
-    if let Some(count) = threads.filter(|count| !(1..=MAX_THREADS).contains(count)) {
-        return Err(Error::invalid(
-            "threads",
-            format!("must be from 1 to {MAX_THREADS}, not {count}"),
-        ));
-    }
+    check::within("threads", threads.unwrap_or(1), 1..=MAX_THREADS)?;
     let _restore = Restore(LIMIT.replace(threads.or(LIMIT.get())));
     Ok(work())
 }
@@ -72,7 +67,7 @@ pub fn for_each<T: Send>(
 /// The pool last used, or a new one if the size differs or the process has forked since. If threads
 /// cannot be started there is none, which only costs time.
 fn pool(threads: usize) -> Option<Arc<ThreadPool>> {
-    let mut last = LAST.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut last = locked(&LAST);
     if let Some(pool) = running(&mut last, threads) {
         return Some(pool);
     }
@@ -101,18 +96,21 @@ fn running(
 /// once the threads have started.
 pub(super) fn unstarted_threads_bytes(bytes: f64) -> f64 {
     let threads = thread_count();
-    if threads == 1
-        || !has_address_limit()
-        || running(&mut LAST.lock().unwrap_or_else(PoisonError::into_inner), threads).is_some()
-    {
+    if threads == 1 || !has_address_limit() || running(&mut locked(&LAST), threads).is_some() {
         return 0.0;
     }
     (threads as f64 * THREAD_BYTES).min(bytes * THREADS_SHARE / (1.0 - THREADS_SHARE))
 }
 
+/// Locks `mutex`, also after a panic on another thread that held it.
+pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::run::Error;
 
     #[test]
     fn the_limit_is_scoped_and_checked() {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::run::{Error, Result};
+use crate::run::{Error, Result, check};
 
 pub(super) const MAX_ORDER: usize = 8;
 const MAX_SIZE: usize = 4096;
@@ -54,13 +54,8 @@ impl TryFrom<Unchecked> for Basis {
     fn try_from(Unchecked { order, num_elems, family }: Unchecked) -> Result<Self> {
         let most_order = if family.is_piecewise() { MAX_ORDER } else { MAX_GLOBAL_ORDER };
         let most_elems = if family.is_piecewise() { MAX_SIZE / order.max(1) } else { 1 };
-        for (name, count, most) in
-            [("order", order, most_order), ("num_elems", num_elems, most_elems)]
-        {
-            if !(1..=most).contains(&count) {
-                return Err(Error::invalid(name, format!("must be from 1 to {most}, not {count}")));
-            }
-        }
+        check::within("order", order, 1..=most_order)?;
+        check::within("num_elems", num_elems, 1..=most_elems)?;
         Ok(Self { order, num_elems, family })
     }
 }

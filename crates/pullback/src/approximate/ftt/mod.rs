@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::map::{Record, count_points};
 use crate::model::Model;
-use crate::run::{Error, Monitor, Result, Silent, for_each, thread_count, zeros};
+use crate::run::{Error, Monitor, Result, Silent, check, for_each, thread_count, zeros};
 use crate::tensor::{Basis, FunctionTrain};
 
 const MAX_RANK: usize = 256;
@@ -193,10 +193,8 @@ impl Ftt {
             let reason = format!("must be at least 0 and below 1, not {tolerance:?}");
             return Err(Error::invalid("tolerance", reason));
         }
-        if max_rank == Some(0) {
-            return Err(Error::invalid("max_rank", "must be at least 1"));
-        }
-        let (train, lost) = self.train.round(tolerance, max_rank.unwrap_or(usize::MAX));
+        let max_rank = check::at_least_one("max_rank", max_rank.unwrap_or(usize::MAX))?;
+        let (train, lost) = self.train.round(tolerance, max_rank);
         let report = FttReport { error: self.report.error + lost, ..self.report.clone() };
         Ok(Self { train, report })
     }
@@ -231,20 +229,11 @@ impl Ftt {
 
 impl FttOptions {
     fn check(&self, dim: usize) -> Result<()> {
-        let counts = [
-            ("the number of bounds", dim, 1..=4096),
-            ("rank", self.rank.unwrap_or(1), 1..=MAX_RANK),
-            ("max_rank", self.max_rank, 1..=MAX_RANK),
-            ("max_sweeps", self.max_sweeps, 1..=100),
-            ("error_samples", self.error_samples, 16..=10_000_000),
-        ];
-        for (name, count, range) in counts {
-            if !range.contains(&count) {
-                let (least, most) = range.into_inner();
-                let reason = format!("must be from {least} to {most}, not {count}");
-                return Err(Error::invalid(name, reason));
-            }
-        }
+        check::within("the number of bounds", dim, 1..=4096)?;
+        check::within("rank", self.rank.unwrap_or(1), 1..=MAX_RANK)?;
+        check::within("max_rank", self.max_rank, 1..=MAX_RANK)?;
+        check::within("max_sweeps", self.max_sweeps, 1..=100)?;
+        check::within("error_samples", self.error_samples, 16..=10_000_000)?;
         if !(1e-15..1.0).contains(&self.tolerance) {
             let reason = format!("must be at least 1e-15 and below 1, not {:?}", self.tolerance);
             return Err(Error::invalid("tolerance", reason));

@@ -1,12 +1,13 @@
 //! The user's models, with one count of their evaluations.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::RareEventOptions;
 use super::smoothing::Smoothing;
 use crate::map::{Direction, Map, apply};
+use crate::math::sums::add_scaled;
 use crate::model::{Evaluator, Model, Returns};
-use crate::run::{Monitor, Result, zeros};
+use crate::run::{Monitor, Result, locked, zeros};
 
 /// The event F(x) > t, under the prior times the likelihood L.
 pub struct Event<'a> {
@@ -22,10 +23,6 @@ pub struct Observed {
     pub xs: Vec<f64>,
     pub log_likelihoods: Vec<f64>,
     pub responses: Vec<f64>,
-}
-
-fn lock<'m, 'a>(evaluator: &'m Mutex<Evaluator<'a>>) -> MutexGuard<'m, Evaluator<'a>> {
-    evaluator.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl<'a> Event<'a> {
@@ -47,7 +44,7 @@ impl<'a> Event<'a> {
     }
 
     fn evaluators(&self) -> impl Iterator<Item = MutexGuard<'_, Evaluator<'a>>> {
-        [&self.response].into_iter().chain(&self.likelihood).map(lock)
+        [&self.response].into_iter().chain(&self.likelihood).map(locked)
     }
 
     /// A warning for each model that failed somewhere.
@@ -79,10 +76,10 @@ impl<'a> Event<'a> {
         apply(&*self.prior, Direction::Forward, Some(us), Some(&mut xs), None, monitor)?;
         let (mut log_likelihoods, mut responses) = (vec![0.0; count], vec![f64::NAN; count]);
         if let Some(likelihood) = &self.likelihood {
-            lock(likelihood).log_densities(&xs, &mut log_likelihoods)?;
+            locked(likelihood).log_densities(&xs, &mut log_likelihoods)?;
         }
         if wants_response {
-            lock(&self.response).log_densities(&xs, &mut responses)?;
+            locked(&self.response).log_densities(&xs, &mut responses)?;
         }
         monitor.check()?;
         Ok(Observed { xs, log_likelihoods, responses })
@@ -115,11 +112,11 @@ impl Model for Smoothed<'_, '_> {
         values.fill(0.0);
         gradients.fill(0.0);
         if let Some(likelihood) = &self.event.likelihood {
-            lock(likelihood).log_densities_and_gradients(points, values, gradients)?;
+            locked(likelihood).log_densities_and_gradients(points, values, gradients)?;
         }
         let Some(smoothing) = self.smoothing else { return Ok(()) };
         let (mut responses, mut slopes) = (vec![0.0; values.len()], vec![0.0; gradients.len()]);
-        lock(&self.event.response).log_densities_and_gradients(
+        locked(&self.event.response).log_densities_and_gradients(
             points,
             &mut responses,
             &mut slopes,
@@ -130,7 +127,7 @@ impl Model for Smoothed<'_, '_> {
             let (term, factor) = smoothing.log_indicator(response);
             *value += term;
             if let Some((gradient, slopes)) = rows.next().filter(|_| factor != 0.0) {
-                gradient.iter_mut().zip(slopes).for_each(|(sum, slope)| *sum += factor * slope);
+                add_scaled(gradient, factor, slopes);
             }
         }
         Ok(())

@@ -17,6 +17,7 @@ pub use result::RareEventResult;
 use crate::map::Map;
 use crate::mcmc::Stopped;
 use crate::model::{Model, OnError};
+use crate::run::check;
 use crate::run::{Error, Monitor, Result};
 use crate::store::{Settings, Store};
 
@@ -55,9 +56,7 @@ impl RareEventOptions {
 
     fn check(&self, threshold: f64, dim: usize) -> Result<()> {
         crate::dirt::check_dim(dim)?;
-        if !threshold.is_finite() {
-            return Err(Error::invalid("threshold", format!("must be finite, not {threshold}")));
-        }
+        check::finite("threshold", threshold)?;
         if !(1e-3..1.0).contains(&self.relative_error) {
             let reason =
                 format!("must be at least 0.001 and below 1, not {:?}", self.relative_error);

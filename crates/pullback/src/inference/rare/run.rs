@@ -10,7 +10,7 @@ use super::scouting::{Missed, scout};
 use super::smoothing::Smoothing;
 use super::{RareEventOptions, RareEventResult};
 use crate::dirt::moments;
-use crate::estimate::{WeightTally, tail_doubt};
+use crate::estimate::{WeightTally, resampled_places, tail_doubt};
 use crate::map::{Affine, Lifted};
 use crate::mcmc::Stopped;
 use crate::run::{
@@ -69,10 +69,7 @@ pub fn run(
     let outcome = estimate();
     let result =
         RareEventResult::new(event, &part, evidence.as_ref(), &levels, &missed, options, seed);
-    match outcome {
-        Ok(()) => Ok(result?),
-        Err(error) => Err(Stopped { error, partial: result.ok().map(Box::new) }),
-    }
+    Stopped::unless_ok(outcome, result)
 }
 
 /// The prior, or the Gaussian with the posterior's moments; and draws from that prior or posterior.
@@ -95,12 +92,9 @@ fn frame_and_starts(
             frame.inner = Arc::new(Affine::from_precision(&gaussian.centre, &gaussian.precision)?);
             frame.subspace.clone_from(&map.lifted.subspace);
         }
-        let (mut reach, mut chosen) = (0.5, 0);
-        for (u, weight) in draws.us.chunks_exact(dim).zip(weights) {
-            reach += weight * POINTS as f64;
-            let end = POINTS.min(reach as usize);
-            us[chosen * dim..end * dim].chunks_exact_mut(dim).for_each(|to| to.copy_from_slice(u));
-            chosen = end;
+        let places = resampled_places(weights.iter().map(|w| w * POINTS as f64), 0.5, POINTS);
+        for (u, places) in draws.us.chunks_exact(dim).zip(places) {
+            places.for_each(|place| us[place * dim..][..dim].copy_from_slice(u));
         }
     }
     Ok((frame, us))

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::dirt::{Blend, MixtureMap};
 use crate::map::{Map, Subspace};
-use crate::math::sums::{dot, log_add};
+use crate::math::sums::{add_scaled, dot, log_add};
 use crate::run::Result;
 
 /// The mixture Σ aₖ N(mₖ, I), in the prior's reference coordinates.
@@ -45,7 +45,7 @@ impl Shifts {
             for (term, (mass, squares, moment)) in terms.iter().zip(&mut sums) {
                 let weight = (log_weight - peak + term - total).exp();
                 (*mass, *squares) = (*mass + weight, *squares + weight * weight);
-                moment.iter_mut().zip(u).for_each(|(sum, u)| *sum += weight * u);
+                add_scaled(moment, weight, u);
             }
         }
         for (k, (mass, squares, moment)) in sums.into_iter().enumerate() {

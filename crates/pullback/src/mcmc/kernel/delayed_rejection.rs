@@ -7,10 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::proposer::{Attempts, Proposer, ProposerState, accepts, feedback};
 use super::{Plan, Step, TransitionKernel};
 use crate::math::normal;
-use crate::mcmc::proposal::positive;
 use crate::mcmc::{KernelReport, Proposal};
 use crate::model::{Problem, Site, States, Target};
-use crate::run::{Error, Purpose, Result, Stream, with_scratch};
+use crate::run::{Error, Purpose, Result, Stream, check, with_scratch};
 
 const MAX_STAGES: usize = 64;
 
@@ -67,9 +66,9 @@ impl DRKernel {
     ///
     /// It tunes itself on the first stage.
     pub fn shrinking(proposal: Arc<dyn Proposal>, stages: usize, shrink: f64) -> Result<Self> {
-        let shrink = positive("shrink", shrink)?;
+        let shrink = check::positive("shrink", shrink)?;
         let stages = 0..check_stages("stages", stages)? as i32;
-        let scales = stages.map(|stage| positive("shrink", shrink.powi(stage)));
+        let scales = stages.map(|stage| check::positive("shrink", shrink.powi(stage)));
         Self::checked(vec![proposal], scales.collect::<Result<_>>()?)
     }
 

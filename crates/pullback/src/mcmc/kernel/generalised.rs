@@ -9,7 +9,7 @@ use super::proposer::{Attempts, Proposer, ProposerState, acceptance};
 use super::{Plan, Step, TransitionKernel};
 use crate::mcmc::{Feedback, KernelReport, Proposal};
 use crate::model::{Problem, States, Target};
-use crate::run::{Error, Purpose, Result, Stream, zeros};
+use crate::run::{Purpose, Result, Stream, check, zeros};
 
 const MAX_CANDIDATES: usize = 1 << 20;
 
@@ -51,12 +51,8 @@ impl GMHKernel {
         candidates: usize,
         steps_per_batch: usize,
     ) -> Result<Self> {
-        for (name, count) in [("num_proposals", candidates), ("num_accepted", steps_per_batch)] {
-            if !(1..=MAX_CANDIDATES).contains(&count) {
-                let reason = format!("must be from 1 to {MAX_CANDIDATES}, not {count}");
-                return Err(Error::invalid(name, reason));
-            }
-        }
+        check::within("num_proposals", candidates, 1..=MAX_CANDIDATES)?;
+        check::within("num_accepted", steps_per_batch, 1..=MAX_CANDIDATES)?;
         Ok(Self { proposer: Proposer::new(proposal), candidates, steps_per_batch })
     }
 

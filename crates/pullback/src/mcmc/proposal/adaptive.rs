@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use super::{Features, Feedback, Proposal, check_size, positive};
+use super::{Features, Feedback, Proposal, check_size};
 use crate::distribution::Gaussian;
 use crate::math::panels::{self, factor_len, matrix_len};
 use crate::math::sums::sum_over;
 use crate::mcmc::tuning;
 use crate::model::{Problem, Site};
-use crate::run::{Error, Result, Stream, check_room, fill_normal, with_scratch};
+use crate::run::{Error, Result, Stream, check, check_room, fill_normal, with_scratch};
 
 /// A chain's three matrices then take 200 MB, and it would need 10⁸ steps to learn them.
 const MAX_DIM: usize = 4096;
@@ -110,7 +110,7 @@ impl AMProposal {
 
     /// Multiplies the first C by `variance`.
     pub fn with_initial_variance(self, variance: f64) -> Result<Self> {
-        Ok(Self { initial_variance: positive("initial_variance", variance)?, ..self })
+        Ok(Self { initial_variance: check::positive("initial_variance", variance)?, ..self })
     }
 
     /// Begins with the covariance of `shape`. Its mean is not used.
@@ -120,15 +120,13 @@ impl AMProposal {
 
     /// Fixes the factor s² by which C is multiplied.
     pub fn with_scale(self, scale: f64) -> Result<Self> {
-        Ok(Self { scale: Some(positive("scale", scale)?.sqrt()), ..self })
+        Ok(Self { scale: Some(check::positive("scale", scale)?.sqrt()), ..self })
     }
 
     /// The original algorithm: C is the covariance of the whole history, refreshed every `steps`
     /// steps until the run ends. The first C counts as d steps, and s is not tuned.
     pub fn with_adapt_steps(self, steps: usize) -> Result<Self> {
-        if steps == 0 {
-            return Err(Error::invalid("adapt_steps", "must be at least 1"));
-        }
+        check::at_least_one("adapt_steps", steps)?;
         Ok(Self { interval: Some(steps), ..self })
     }
 

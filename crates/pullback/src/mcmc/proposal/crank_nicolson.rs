@@ -9,7 +9,7 @@ use crate::math::normal::LOG_SQRT_2PI;
 use crate::math::sums::sum_over;
 use crate::mcmc::tuning;
 use crate::model::{Problem, Site};
-use crate::run::{Error, Result, Stream, fill_normal};
+use crate::run::{Error, Result, Stream, check, fill_normal};
 
 /// r′ = ρ r + β ξ, with ξ ~ N(0, I) and ρ² + β² = 1 (Cotter, Roberts, Stuart and White 2013).
 ///
@@ -47,11 +47,9 @@ impl CrankNicolsonProposal {
 
     /// The proposal with time step `dt`, so that ρ = (2 − dt) / (2 + dt).
     pub fn from_dt(dt: f64) -> Result<Self> {
-        if dt > 0.0 && dt.is_finite() {
-            let beta = 4.0 * (dt / 2.0).sqrt() / (2.0 + dt);
-            return Ok(Self { fixed: Some(((2.0 - dt) / (2.0 + dt), beta)), gaussian: None });
-        }
-        Err(Error::invalid("dt", format!("must be positive and finite, not {dt}")))
+        check::positive("dt", dt)?;
+        let beta = 4.0 * (dt / 2.0).sqrt() / (2.0 + dt);
+        Ok(Self { fixed: Some(((2.0 - dt) / (2.0 + dt), beta)), gaussian: None })
     }
 
     /// The proposal for which each chain tunes β during burn-in, starting from 1/2.

@@ -11,7 +11,7 @@ use crate::map::Map;
 use crate::math::normal;
 use crate::math::sums::{dot, log_add};
 use crate::model::Problem;
-use crate::run::{Error, Result, Stream, fill_normal, with_scratch};
+use crate::run::{Result, Stream, check, fill_normal, with_scratch};
 
 /// The degrees of freedom of the t law.
 const DEGREES: usize = 3;
@@ -37,9 +37,7 @@ impl HeavyTailedProposal {
 
     /// Candidates from `map`, except for a `share` from the t law.
     pub fn new(map: Arc<dyn Map>, share: f64) -> Result<Self> {
-        if !(share > 0.0 && share < 1.0) {
-            return Err(Error::invalid("share", format!("must be between 0 and 1, not {share}")));
-        }
+        check::between_0_and_1("share", share)?;
         let draws = map.random(DRAWS, 0)?;
         let mut ranked: Vec<_> =
             map.eval_potential(&draws)?.into_iter().zip(draws.chunks_exact(map.dim())).collect();

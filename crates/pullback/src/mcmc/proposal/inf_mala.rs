@@ -1,11 +1,11 @@
 //! The Langevin proposal that is defined on function space.
 
 use super::langevin::BEST_RATE;
-use super::{Features, Feedback, Proposal, positive};
+use super::{Features, Feedback, Proposal};
 use crate::math::sums::sum_over;
 use crate::mcmc::tuning::{self, StepSize};
 use crate::model::Site;
-use crate::run::{Result, Stream, fill_normal};
+use crate::run::{Result, Stream, check, fill_normal};
 
 /// At h = 4, ρ is zero.
 const LARGEST_ROOT: f64 = 2.0;
@@ -25,7 +25,7 @@ pub struct InfMALAProposal {
 impl InfMALAProposal {
     /// The proposal with the fixed step size h.
     pub fn new(step_size: f64) -> Result<Self> {
-        Ok(Self { root: StepSize(Some(positive("step_size", step_size)?.sqrt())) })
+        Ok(Self { root: StepSize(Some(check::positive("step_size", step_size)?.sqrt())) })
     }
 
     /// The proposal for which each chain tunes h during burn-in, up to 4.

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use rand::RngExt;
 use rand_distr::Gamma;
 
-use super::{Features, Proposal, positive};
+use super::{Features, Proposal};
 use crate::model::{Problem, Quantity, Site};
-use crate::run::{Error, Result, Stream};
+use crate::run::{Error, Result, Stream, check};
 
 /// Draws each variance v from IG(α + n / 2, β + ½ Σ r²), given the n residuals r in its group.
 ///
@@ -29,7 +29,7 @@ impl InverseGammaProposal {
     /// `residuals` is called once a step, with the whole point. It must not depend on the
     /// variances, which it gets as NaN.
     pub fn new(shape: f64, scale: f64, residuals: Arc<dyn Quantity>) -> Result<Self> {
-        let (shape, scale) = (positive("shape", shape)?, positive("scale", scale)?);
+        let (shape, scale) = (check::positive("shape", shape)?, check::positive("scale", scale)?);
         Ok(Self { shape, scale, residuals, groups: None })
     }
 
@@ -41,14 +41,8 @@ impl InverseGammaProposal {
     fn find_residuals(&self, site: Site) -> Result<Vec<f64>> {
         let (mut point, mut residuals) = (site.whole_position().to_vec(), Vec::new());
         (0..site.position().len()).for_each(|own| point[site.whole_coordinate(own)] = f64::NAN);
-        self.residuals.evaluate(&point, point.len(), &mut residuals).map_err(
-            |error| match error {
-                Error::Model { source, .. } => {
-                    Error::Model { source, point: point.clone(), batch: 1 }
-                }
-                error => error,
-            },
-        )?;
+        (self.residuals.evaluate(&point, point.len(), &mut residuals))
+            .map_err(|error| error.in_call(&point, 1))?;
         let reason = match &self.groups {
             Some(groups) if groups.len() != residuals.len() => {
                 format!("returned {} numbers, but groups has {}", residuals.len(), groups.len())

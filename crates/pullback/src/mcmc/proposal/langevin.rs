@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use super::random_walk::{displace, whitened_square};
-use super::{Features, Feedback, Proposal, check_size, positive};
+use super::{Features, Feedback, Proposal, check_size};
 use crate::distribution::Gaussian;
-use crate::math::sums::sum_over;
+use crate::math::sums::{add_scaled, sum_over};
 use crate::mcmc::tuning::StepSize;
 use crate::model::{Problem, Site};
-use crate::run::{Result, Stream, fill_normal, with_scratch};
+use crate::run::{Result, Stream, check, fill_normal, with_scratch};
 
 /// The best acceptance rate in high dimension (Roberts and Rosenthal 1998).
 pub(super) const BEST_RATE: f64 = 0.574;
@@ -26,7 +26,7 @@ pub struct MALAProposal {
 impl MALAProposal {
     /// The proposal with the fixed step size τ.
     pub fn new(step_size: f64) -> Result<Self> {
-        let sd = positive("step_size", step_size)?.sqrt() * std::f64::consts::SQRT_2;
+        let sd = check::positive("step_size", step_size)?.sqrt() * std::f64::consts::SQRT_2;
         Ok(Self { sd: StepSize(Some(sd)), shape: None })
     }
 
@@ -57,12 +57,6 @@ impl MALAProposal {
     }
 }
 
-/// Adds `weight` times `gradient` to `values`.
-#[inline]
-fn drift(values: &mut [f64], weight: f64, gradient: &[f64]) {
-    values.iter_mut().zip(gradient).for_each(|(value, slope)| *value += weight * slope);
-}
-
 impl Proposal for MALAProposal {
     fn propose_at(
         &self,
@@ -73,7 +67,7 @@ impl Proposal for MALAProposal {
     ) -> Result<()> {
         let sd = self.sd.get(tuning);
         fill_normal(stream, candidate);
-        self.with_white_gradient(from, |gradient| drift(candidate, 0.5 * sd, gradient));
+        self.with_white_gradient(from, |gradient| add_scaled(candidate, 0.5 * sd, gradient));
         displace(from.position(), sd, self.shape.as_deref(), candidate);
         Ok(())
     }
@@ -82,7 +76,9 @@ impl Proposal for MALAProposal {
         let (tau, from_position) = (self.tau(tuning), from.position());
         let square = self.with_white_gradient(from, |gradient| match &self.shape {
             None => sum_over([from_position, to, gradient], |[x, y, g]| (y - x - tau * g).powi(2)),
-            Some(shape) => whitened_square(shape, from_position, to, |v| drift(v, -tau, gradient)),
+            Some(shape) => {
+                whitened_square(shape, from_position, to, |v| add_scaled(v, -tau, gradient))
+            }
         });
         Ok(-0.25 * square / tau)
     }

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use rand::RngExt;
 
-use super::{Features, Feedback, Proposal, positive};
+use super::{Features, Feedback, Proposal};
 use crate::math::normal;
 use crate::model::{Problem, Site};
-use crate::run::{Error, Result, Stream};
+use crate::run::{Error, Result, Stream, check};
 
 /// Each step uses one of several proposals, chosen at random (Tierney 1994).
 ///
@@ -35,13 +35,10 @@ impl MixtureProposal {
             return Err(Error::invalid("proposals", "must not be empty"));
         }
         let mut thresholds = weights.map_or_else(|| vec![1.0; count], <[f64]>::to_vec);
-        if thresholds.len() != count {
-            let reason = format!("must hold {count} numbers, not {}", thresholds.len());
-            return Err(Error::invalid("weights", reason));
-        }
+        check::len("weights", &thresholds, count)?;
         let mut sum = 0.0;
         for weight in &mut thresholds {
-            sum = positive("weights", sum + positive("weights", *weight)?)?;
+            sum = check::positive("weights", sum + check::positive("weights", *weight)?)?;
             *weight = sum;
         }
         let any = components.iter().any(|part| part.uses_reference());

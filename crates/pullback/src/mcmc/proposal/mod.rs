@@ -173,10 +173,3 @@ pub(super) fn check_count(name: &str, count: usize, dim: usize) -> Result<()> {
     }
     Err(Error::invalid(name, format!("is for {count} variables, but the kernel moves {dim}")))
 }
-
-pub(crate) fn positive(name: &str, value: f64) -> Result<f64> {
-    if value > 0.0 && value.is_finite() {
-        return Ok(value);
-    }
-    Err(Error::invalid(name, format!("must be positive and finite, not {value}")))
-}

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{Features, Feedback, Proposal, check_size, positive};
+use super::{Features, Feedback, Proposal, check_size};
 use crate::distribution::Gaussian;
 use crate::math::sums::sum_over;
 use crate::mcmc::tuning::{self, StepSize};
 use crate::model::{Problem, Site};
-use crate::run::{Result, Stream, fill_normal, with_scratch};
+use crate::run::{Result, Stream, check, fill_normal, with_scratch};
 
 /// The random walk x′ = x + σ L ξ, with ξ ~ N(0, I) (Metropolis et al. 1953). By default L = I.
 #[derive(Debug, Clone)]
@@ -19,7 +19,7 @@ pub struct MHProposal {
 impl MHProposal {
     /// A walk with the fixed variance σ².
     pub fn new(variance: f64) -> Result<Self> {
-        Ok(Self { sd: StepSize(Some(positive("variance", variance)?.sqrt())), shape: None })
+        Ok(Self { sd: StepSize(Some(check::positive("variance", variance)?.sqrt())), shape: None })
     }
 
     /// A walk for which each chain tunes σ during burn-in, starting from 2.38 / √d.

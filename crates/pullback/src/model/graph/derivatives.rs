@@ -1,10 +1,9 @@
 //! A piece's derivatives: supplied, got from other supplied ones, or differenced.
 
-use super::piece::check_len;
 use super::{Call, Piece};
 use crate::math::column::vectorised;
 use crate::math::sums::{combine, dot};
-use crate::run::{Error, Purpose, Result, check_room, fill_normal, stream, zeros};
+use crate::run::{Error, Purpose, Result, check, check_room, fill_normal, stream, zeros};
 
 /// Near ε^⅓, which balances rounding against truncation in a central difference.
 const STEP: f64 = 6e-6;
@@ -17,8 +16,8 @@ const CHECKED_DIRECTIONS: usize = 3;
 impl Piece {
     /// Jᵀs: the gradient of sᵀf. By differences it costs two evaluations for each number of x.
     pub fn gradient(&self, x: &[f64], sensitivity: &[f64]) -> Result<Vec<f64>> {
-        check_len("x", x, self.dim())?;
-        check_len("sensitivity", sensitivity, self.output_dim())?;
+        check::len("x", x, self.dim())?;
+        check::len("sensitivity", sensitivity, self.output_dim())?;
         if let Some(gradient) = &self.gradient {
             return self.run(Call::Gradient, x.len(), || gradient(x, sensitivity));
         }
@@ -31,7 +30,7 @@ impl Piece {
 
     /// J, with one row for each output number, row after row.
     pub fn jacobian(&self, x: &[f64]) -> Result<Vec<f64>> {
-        check_len("x", x, self.dim())?;
+        check::len("x", x, self.dim())?;
         let (rows, columns) = (self.output_dim(), x.len());
         if let Some(jacobian) = &self.jacobian {
             return self.run_or_recall(Call::Jacobian, rows.saturating_mul(columns), x, jacobian);
@@ -52,8 +51,8 @@ impl Piece {
 
     /// Jv. By differences it costs two evaluations.
     pub fn apply_jacobian(&self, x: &[f64], direction: &[f64]) -> Result<Vec<f64>> {
-        check_len("x", x, self.dim())?;
-        check_len("direction", direction, self.dim())?;
+        check::len("x", x, self.dim())?;
+        check::len("direction", direction, self.dim())?;
         let len = self.output_dim();
         if is_zero(direction) {
             return zeros("outputs", &[len]);
@@ -110,7 +109,7 @@ impl Piece {
     ///
     /// A right one gives about 1e-6 or less, unless `x` is a stationary point.
     pub fn check_derivatives(&self, x: &[f64]) -> Result<Vec<(Call, f64)>> {
-        check_len("x", x, self.dim())?;
+        check::len("x", x, self.dim())?;
         let supplied = [
             (Call::Gradient, self.gradient.is_some()),
             (Call::Jacobian, self.jacobian.is_some()),
@@ -150,9 +149,9 @@ impl Piece {
     }
 
     fn check_second_order(&self, x: &[f64], direction: &[f64], sensitivity: &[f64]) -> Result<()> {
-        check_len("x", x, self.dim())?;
-        check_len("direction", direction, self.dim())?;
-        check_len("sensitivity", sensitivity, self.output_dim())
+        check::len("x", x, self.dim())?;
+        check::len("direction", direction, self.dim())?;
+        check::len("sensitivity", sensitivity, self.output_dim())
     }
 }
 

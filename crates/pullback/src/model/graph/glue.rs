@@ -6,7 +6,7 @@ use super::Piece;
 use super::derivatives::{product, transposed_product};
 use super::piece::check_sizes;
 use super::terms::Role;
-use crate::run::{Error, Result, check_room};
+use crate::run::{Error, Result, check, check_room};
 
 const MAX_TERMS: usize = 1 << 20;
 
@@ -113,9 +113,7 @@ impl Piece {
     /// The sum of `terms` vectors of one size. With size 1 it multiplies densities.
     pub fn sum(size: usize, terms: usize) -> Result<Self> {
         check_sizes("size", &[size])?;
-        if !(1..=MAX_TERMS).contains(&terms) {
-            return Err(Error::invalid("terms", format!("must be from 1 to {MAX_TERMS}")));
-        }
+        check::within("terms", terms, 1..=MAX_TERMS)?;
         let add = move |x: &[f64]| -> Vec<f64> {
             (0..size).map(|i| x[i..].iter().step_by(size).sum()).collect()
         };

@@ -1,9 +1,9 @@
 //! What a piece remembers of its calls: their number, their time and the last value.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use crate::run::Result;
+use crate::run::{Result, locked};
 
 /// One of the functions that a piece can be given.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -85,8 +85,4 @@ impl Ledger {
         last[slot] = Some((x.to_vec(), value.clone()));
         Ok(value)
     }
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -21,6 +21,7 @@
 //! # Ok::<(), pullback::Error>(())
 //! ```
 
+mod as_model;
 mod builder;
 mod densities;
 mod derivatives;

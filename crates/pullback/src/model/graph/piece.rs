@@ -1,4 +1,4 @@
-//! A function of several vectors with several vector values, and its use as a [`Model`].
+//! A function of several vectors with several vector values.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -6,14 +6,11 @@ use std::sync::Arc;
 use super::ledger::{Call, Ledger, Usage};
 use super::terms::Role;
 use super::wiring::Wiring;
-use crate::model::{Extra, Finished, Model, OnError, Quantity, Workers};
-use crate::run::{Error, Overlap, Result, check_room};
+use crate::run::{Error, Overlap, Result, check, check_room};
 
 type Unary = Arc<dyn Fn(&[f64]) -> Result<Vec<f64>> + Send + Sync>;
 type Binary = Arc<dyn Fn(&[f64], &[f64]) -> Result<Vec<f64>> + Send + Sync>;
 type Ternary = Arc<dyn Fn(&[f64], &[f64], &[f64]) -> Result<Vec<f64>> + Send + Sync>;
-/// Returns a scalar value, and writes what goes with it.
-type Filler = fn(&Piece, &[f64], &mut [f64]) -> Result<f64>;
 
 /// Keeps every sum of sizes far from overflow.
 const MAX_LEN: usize = i32::MAX as usize;
@@ -25,8 +22,8 @@ const COPIES: f64 = 3.0;
 /// The inputs lie end to end in one slice x, as does a direction v. So do the outputs, and a
 /// sensitivity s. A function reports its own failure with [`Error::model`].
 ///
-/// A piece is a [`Quantity`], and with one scalar output a [`Model`]. Clones share their counts
-/// and their cache.
+/// A piece is a [`Quantity`](crate::model::Quantity), and with one scalar output a
+/// [`Model`](crate::Model). Clones share their counts and their cache.
 #[derive(Clone)]
 pub struct Piece {
     inputs: Vec<usize>,
@@ -49,7 +46,7 @@ pub struct Piece {
     /// How many graphs lie one within another in it.
     pub(super) depth: usize,
     is_cached: bool,
-    ledger: Arc<Ledger>,
+    pub(super) ledger: Arc<Ledger>,
 }
 
 impl Piece {
@@ -117,7 +114,8 @@ impl Piece {
         Self { apply_hessian: Some(Arc::new(function)), ..self }
     }
 
-    /// Reuses the last value, and the last supplied Jacobian, when the point repeats. The function must depend on nothing else.
+    /// Reuses the last value, and the last supplied Jacobian, when the point repeats. The function
+    /// must depend on nothing else.
     pub fn cached(self) -> Self {
         Self { is_cached: true, ..self }
     }
@@ -183,7 +181,7 @@ impl Piece {
 
     /// f(x).
     pub fn evaluate(&self, x: &[f64]) -> Result<Vec<f64>> {
-        check_len("x", x, self.dim())?;
+        check::len("x", x, self.dim())?;
         self.run_or_recall(Call::Evaluate, self.output_dim(), x, &self.function)
     }
 
@@ -223,198 +221,8 @@ impl Piece {
         Ok(values)
     }
 
-    fn chain(&self) -> Option<&Wiring> {
+    pub(super) fn chain(&self) -> Option<&Wiring> {
         self.wiring.as_deref().filter(|_| self.is_chained)
-    }
-
-    fn usable_overlap(&self) -> Option<&Overlap> {
-        self.overlap.as_ref().filter(|_| self.is_concurrent)
-    }
-
-    fn check_batch(&self, points: &[f64], count: usize) -> Result<()> {
-        match points.len().checked_div(count) {
-            Some(dim) if dim == self.dim() && dim > 0 => Ok(()),
-            dim => Err(Error::invalid(
-                "the piece",
-                format!("takes {} variables, but was given {}", self.dim(), dim.unwrap_or(0)),
-            )),
-        }
-    }
-
-    /// A scalar value and, where that is finite, its residuals.
-    fn value_and_residuals(&self, x: &[f64], residuals: &mut [f64]) -> Result<f64> {
-        let wiring = (self.wiring.as_deref().filter(|wiring| wiring.residual_count() > 0))
-            .ok_or_else(|| Error::invalid("the piece", "has no residuals"))?;
-        let tape = self.ledger.record(Call::Evaluate, || wiring.forward(x))?;
-        let value = wiring.outputs_of(&tape)[0];
-        if value.is_finite() {
-            residuals.copy_from_slice(&wiring.residuals(&tape)?);
-        }
-        Ok(value)
-    }
-
-    /// A scalar value and, where that is finite, its gradient. A graph runs forward only once.
-    fn value_and_gradient(&self, x: &[f64], gradient: &mut [f64]) -> Result<f64> {
-        let Some(wiring) = self.chain() else {
-            let value = self.evaluate(x)?[0];
-            if value.is_finite() {
-                gradient.copy_from_slice(&self.gradient(x, &[1.0])?);
-            }
-            return Ok(value);
-        };
-        let tape = self.ledger.record(Call::Evaluate, || wiring.forward(x))?;
-        let value = wiring.outputs_of(&tape)[0];
-        if value.is_finite() {
-            let backward = || wiring.backward(&tape, &[1.0]);
-            gradient.copy_from_slice(&self.run(Call::Gradient, x.len(), backward)?);
-        }
-        Ok(value)
-    }
-}
-
-impl Model for Piece {
-    fn evaluate(&self, points: &[f64], values: &mut [f64]) -> Result<()> {
-        self.check_scalar("the piece")?;
-        self.check_batch(points, values.len())?;
-        if let Some(workers) = Model::workers(self) {
-            return workers.fill(points, values, (Extra::Nothing, &mut []), OnError::Raise);
-        }
-        for (x, value) in points.chunks_exact(self.dim()).zip(values) {
-            *value = self.evaluate(x)?[0];
-        }
-        Ok(())
-    }
-
-    /// Whether no part of it needs differences. Samplers take those themselves, and count them.
-    fn has_gradient(&self) -> bool {
-        match self.chain() {
-            Some(wiring) => wiring.nodes.iter().all(|node| node.piece.has_gradient()),
-            None => {
-                self.inputs.is_empty()
-                    || self.gradient.is_some()
-                    || self.jacobian.is_some()
-                    || self.apply_jacobian.is_some()
-            }
-        }
-    }
-
-    fn evaluate_with_gradient(
-        &self,
-        points: &[f64],
-        values: &mut [f64],
-        gradients: &mut [f64],
-    ) -> Result<()> {
-        self.check_scalar("the piece")?;
-        self.check_batch(points, values.len())?;
-        if let Some(workers) = Model::workers(self) {
-            return workers.fill(points, values, (Extra::Gradient, gradients), OnError::Raise);
-        }
-        let rows = points.chunks_exact(self.dim()).zip(gradients.chunks_exact_mut(self.dim()));
-        for ((x, gradient), value) in rows.zip(values) {
-            *value = self.value_and_gradient(x, gradient)?;
-        }
-        Ok(())
-    }
-
-    fn has_hessian_action(&self) -> bool {
-        self.has_gauss_newton() || (self.has_hessian() && self.has_first_derivatives())
-    }
-
-    /// The Hessian itself if every part supplies it, and otherwise Gauss and Newton's.
-    fn hessian_action(&self, point: &[f64], direction: &[f64], action: &mut [f64]) -> Result<()> {
-        self.check_scalar("the piece")?;
-        check_len("action", action, self.dim())?;
-        let is_approximate = !self.has_hessian() && self.has_gauss_newton();
-        let apply = if is_approximate { Self::apply_gauss_newton } else { Self::apply_hessian };
-        apply(self, point, direction, &[1.0]).map(|found| action.copy_from_slice(&found))
-    }
-
-    fn residual_count(&self) -> usize {
-        self.wiring.as_deref().map_or(0, Wiring::residual_count)
-    }
-
-    fn evaluate_with_residuals(
-        &self,
-        points: &[f64],
-        values: &mut [f64],
-        residuals: &mut [f64],
-    ) -> Result<()> {
-        self.check_batch(points, values.len())?;
-        if let Some(workers) = Model::workers(self) {
-            return workers.fill(points, values, (Extra::Residuals, residuals), OnError::Raise);
-        }
-        let rows = residuals.chunks_exact_mut(self.residual_count().max(1));
-        for ((x, residuals), value) in points.chunks_exact(self.dim()).zip(rows).zip(values) {
-            *value = self.value_and_residuals(x, residuals)?;
-        }
-        Ok(())
-    }
-
-    fn is_concurrent(&self) -> bool {
-        self.is_concurrent && self.overlap.is_none()
-    }
-
-    fn is_pointwise(&self) -> bool {
-        self.usable_overlap().is_none()
-    }
-
-    fn workers(&self) -> Option<&dyn Workers> {
-        self.usable_overlap().and(Some(self))
-    }
-}
-
-impl Quantity for Piece {
-    fn evaluate(&self, points: &[f64], dim: usize, outputs: &mut Vec<f64>) -> Result<()> {
-        self.check_batch(points, points.len() / dim.max(1))?;
-        if let Some(workers) = Quantity::workers(self) {
-            return workers.append(points, dim, outputs);
-        }
-        points
-            .chunks_exact(self.dim())
-            .try_for_each(|x| self.evaluate(x).map(|y| outputs.extend(y)))
-    }
-
-    fn is_concurrent(&self) -> bool {
-        self.is_concurrent && self.overlap.is_none()
-    }
-
-    fn is_pointwise(&self) -> bool {
-        self.usable_overlap().is_none()
-    }
-
-    fn workers(&self) -> Option<&dyn Workers> {
-        self.usable_overlap().and(Some(self))
-    }
-}
-
-impl Workers for Piece {
-    fn evaluate_each(
-        &self,
-        points: &[f64],
-        dim: usize,
-        extra: Extra,
-        finished: &mut Finished,
-    ) -> Result<()> {
-        let count = points.len() / dim.max(1);
-        self.check_batch(points, count)?;
-        let row = |at: usize| {
-            let x = &points[at * dim..][..dim];
-            let (width, fill): (_, Filler) = match extra {
-                Extra::Nothing => return self.evaluate(x),
-                Extra::Gradient => (dim, Self::value_and_gradient),
-                Extra::Residuals => (self.residual_count(), Self::value_and_residuals),
-            };
-            self.check_scalar("the piece")?;
-            let mut row = vec![0.0; 1 + width];
-            row[0] = fill(self, x, &mut row[1..])?;
-            Ok(row)
-        };
-        let overlap = self.usable_overlap().ok_or(Error::invalid("the piece", "has no workers"))?;
-        overlap.run(count, row, |at, row| match row {
-            Ok(row) => finished(at, Ok(&row)),
-            Err(failure @ Error::Model { .. }) => finished(at, Err(failure)),
-            Err(error) => Err(error),
-        })
     }
 }
 
@@ -435,11 +243,4 @@ pub(super) fn check_sizes(name: &str, sizes: &[usize]) -> Result<()> {
         return Err(Error::invalid(name, format!("must hold at most {MAX_LEN} numbers")));
     }
     Ok(())
-}
-
-pub(super) fn check_len(name: &str, values: &[f64], len: usize) -> Result<()> {
-    if values.len() == len {
-        return Ok(());
-    }
-    Err(Error::invalid(name, format!("must hold {len} numbers, not {}", values.len())))
 }

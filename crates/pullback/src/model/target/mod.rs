@@ -8,6 +8,7 @@ mod stand_in;
 use std::time::{Duration, Instant};
 
 use self::nesting::Focus;
+
 pub(crate) use self::stand_in::Notes;
 use self::stand_in::StandIn;
 use super::states::resize;
@@ -286,10 +287,7 @@ fn transport(
         log_densities.iter_mut().for_each(|potential| *potential = -*potential);
         return Ok(());
     }
-    match direction {
-        Direction::Forward => map.forward(points, Some(log_densities)),
-        Direction::Inverse => map.inverse(points, Some(log_densities)),
-    }
+    direction.through(map, points, Some(log_densities))
 }
 
 /// How many independent points to evaluate after a batch of `last`.

@@ -10,11 +10,10 @@ use self::metric::{Metric, Windows};
 use self::trajectory::{Outcome, Trajectory};
 use super::{Plan, Step, TransitionKernel};
 use crate::math::dispatch::arch;
-use crate::mcmc::proposal::positive;
 use crate::mcmc::tuning::{self, StepSize};
 use crate::mcmc::{Feedback, KernelInfo, KernelReport};
 use crate::model::{States, Target};
-use crate::run::{Error, Purpose, Result};
+use crate::run::{Purpose, Result, check};
 
 const MAX_DEPTH: usize = 20;
 /// A trajectory that is cut short costs only efficiency, so a few are not worth a warning.
@@ -68,7 +67,7 @@ struct Particle {
 impl HMCKernel {
     /// The kernel that takes `num_steps` leapfrog steps.
     pub fn new(num_steps: usize) -> Result<Self> {
-        Ok(Self::of_length(check_length("num_steps", num_steps, 1 << MAX_DEPTH)?))
+        Ok(Self::of_length(check::within("num_steps", num_steps, 1..=1 << MAX_DEPTH)?))
     }
 }
 
@@ -80,7 +79,7 @@ impl NUTSKernel {
 
     /// Doubles a trajectory at most `max_depth` times.
     pub fn with_max_depth(self, max_depth: usize) -> Result<Self> {
-        Ok(Self { length: check_length("max_depth", max_depth, MAX_DEPTH)?, ..self })
+        Ok(Self { length: check::within("max_depth", max_depth, 1..=MAX_DEPTH)?, ..self })
     }
 }
 
@@ -88,13 +87,6 @@ impl Default for NUTSKernel {
     fn default() -> Self {
         Self::new()
     }
-}
-
-fn check_length(name: &str, length: usize, most: usize) -> Result<usize> {
-    if (1..=most).contains(&length) {
-        return Ok(length);
-    }
-    Err(Error::invalid(name, format!("must be from 1 to {most}, not {length}")))
 }
 
 impl<const NO_U_TURN: bool> Hamiltonian<NO_U_TURN> {
@@ -106,15 +98,12 @@ impl<const NO_U_TURN: bool> Hamiltonian<NO_U_TURN> {
 
     /// Fixes the step size, and the metric as the identity.
     pub fn with_step_size(self, step_size: f64) -> Result<Self> {
-        Ok(Self { step_size: StepSize(Some(positive("step_size", step_size)?)), ..self })
+        Ok(Self { step_size: StepSize(Some(check::positive("step_size", step_size)?)), ..self })
     }
 
     /// Tunes the step size towards this mean acceptance probability, in place of 0.8.
     pub fn with_target_acceptance(self, rate: f64) -> Result<Self> {
-        if rate > 0.0 && rate < 1.0 {
-            return Ok(Self { target_acceptance: rate, ..self });
-        }
-        Err(Error::invalid("target_acceptance", format!("must be between 0 and 1, not {rate}")))
+        Ok(Self { target_acceptance: check::between_0_and_1("target_acceptance", rate)?, ..self })
     }
 
     fn adapt(&self, state: &mut HamiltonianState, chains: &States) {
