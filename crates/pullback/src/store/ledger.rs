@@ -77,11 +77,12 @@ impl Ledger {
         let now = Instant::now();
         Ok(Self {
             journal: Journal::open(&directory, manifest.journal_len)?,
+            // Another version may take another path, and its work should still be of what use it can.
+            is_strict: manifest.version == env!("CARGO_PKG_VERSION"),
             directory,
             manifest,
             witnesses: Vec::new(),
             touched: BTreeSet::new(),
-            is_strict: true,
             has_asked: false,
             has_evaluated: false,
             is_dirty: false,
@@ -106,10 +107,9 @@ impl Ledger {
     #[inline]
     fn check_path(&self) -> Result<()> {
         if self.is_strict && self.has_asked && self.journal.has_unused_settled() {
-            return Err(self.directory.refusal(format!(
-                "holds evaluations at other points than this run asks for. It was begun by pullback {}: go on with that version, on the same kind of processor, or use another path",
-                self.manifest.version
-            )));
+            return Err(self.directory.refusal(
+                "holds evaluations at other points than this run asks for: go on with it on the kind of processor that began it, or use another path",
+            ));
         }
         Ok(())
     }
