@@ -8,6 +8,7 @@ use super::leap::{self, Leap};
 use super::proposer::{Attempts, accepts, feedback};
 use super::{Plan, Step, TransitionKernel};
 use crate::field::{Eigenpairs, Hessian, Truncation};
+use crate::math::sums::dot;
 use crate::mcmc::proposal::check_count;
 use crate::mcmc::{InfMALAProposal, KernelInfo, KernelReport, Proposal, tuning};
 use crate::model::{Problem, States, Target};
@@ -22,6 +23,10 @@ const POOLED: usize = 32;
 const LEAST_GAP: usize = 8;
 /// The mean keeps eigenvalues down to this share of the threshold, so that small terms can add up.
 const FINER: f64 = 0.125;
+/// When chains in negligible modes are moved, in 32nds of burn-in.
+const RESCUES: [usize; 3] = [6, 12, 24];
+/// A mode is negligible if its log mass is at least this far below another's.
+const NEGLIGIBLE: f64 = 20.0;
 /// A rejection reverses the momentum, so the best rate is higher than without one.
 const RATE_WITH_MOMENTUM: f64 = 0.8;
 
@@ -36,6 +41,9 @@ const RATE_WITH_MOMENTUM: f64 = 0.8;
 /// ξ is a momentum, which the chain carries on from an accepted step and reverses after a rejected
 /// one (Horowitz 1991, Phys. Lett. B 268). Each step renews the share β of its variance. So short
 /// steps keep their direction, and at h = 4 nothing is kept.
+///
+/// Its short, informed steps cannot leave a poor local mode. So while it learns H, burn-in moves a
+/// chain whose mode cannot hold any mass to the place of the best one.
 ///
 /// ```
 /// use pullback::distribution::Gaussian;
@@ -111,6 +119,35 @@ fn usable_part(mut hessian: Eigenpairs, kept: Truncation) -> (Arc<Eigenpairs>, O
     let warning = kept.warning(&hessian);
     hessian.retain(usize::MAX, |value| value > 0.0);
     (Arc::new(hessian), warning)
+}
+
+/// Moves the chains whose likelihood is negligible beside the mass of the best chain's mode.
+///
+/// No mode has more mass than its likelihood, as the prior's is 1. That of the best is about
+/// L exp(−½ |Vᵀr|²) det(I + H)^(−½), for the eigenvectors V of its H.
+fn rescue(state: &mut DILIState, chains: &mut States) {
+    let log_likelihood = |chains: &States, at: usize| chains.densities()[at].log_likelihood;
+    let log_mass = |at: usize| {
+        let (informed, position) = (&state.chains[at].informed, chains.position(at));
+        let pairs = informed.values().iter().zip(informed.vectors().chunks_exact(position.len()));
+        let cost = pairs.map(|(value, vector)| value.ln_1p() + dot(vector, position).powi(2));
+        (at, log_likelihood(chains, at) - 0.5 * cost.sum::<f64>())
+    };
+    let Some((best, most)) = (0..chains.len()).map(log_mass).max_by(|a, b| a.1.total_cmp(&b.1))
+    else {
+        return;
+    };
+    state.candidates.clone_from(chains);
+    for at in 0..chains.len() {
+        // A chain is about half a unit below its top for each informed direction.
+        if log_likelihood(chains, at) + state.chains[at].informed.rank() as f64 + NEGLIGIBLE < most
+        {
+            chains.replace(at, &state.candidates, best);
+            let Chain { tuning, informed, warning, .. } = state.chains[best].clone();
+            let chain = &mut state.chains[at];
+            (chain.tuning, chain.informed, chain.warning) = (tuning, informed, warning);
+        }
+    }
 }
 
 impl Pool {
@@ -251,6 +288,10 @@ impl TransitionKernel for DILIKernel {
         accepted: &mut [bool],
     ) -> Result<()> {
         if step.adapt && self.fixed.is_none() {
+            let is_due = |at: &usize| state.burn_in.saturating_mul(*at) / 32 == state.steps;
+            if state.steps > 0 && !target.is_nested() && RESCUES.iter().any(is_due) {
+                rescue(state, chains);
+            }
             self.learn(state, chains, target)?;
         }
         let room = state.candidates.reset(chains.len())?.chunks_exact_mut(chains.dim());
