@@ -31,8 +31,9 @@ def test_estimates_agree_with_numpy_and_scipy(layout):
     close(estimator.kurtosis(), stats.kurtosis(XS, fisher=False))
     for q in [0.3, [0, 0.5, 1], np.linspace(0, 1, 41)]:
         close(estimator.quantile(q), np.quantile(XS, q, axis=0))
-    for method in ["mean", "batch", "multibatch", "wolff"]:
+    for method in ["mean", "batch", "wolff"]:
         close(estimator.standard_error(method), estimator.sd() / np.sqrt(pb.ess(DRAWS, method)))
+    close(estimator.standard_error("multibatch"), estimator.standard_error("batch"))
 
 
 def test_weighted_estimates_agree_with_numpy():

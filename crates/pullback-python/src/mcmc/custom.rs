@@ -5,6 +5,7 @@ use std::sync::Mutex;
 use std::thread::{self, ThreadId};
 
 use pullback::mcmc::{CustomKernel, Features, LogDensity, Proposal};
+use pullback::model::Problem;
 use pullback::model::Site;
 use pullback::run::{Stream, locked};
 use pyo3::exceptions::PyRuntimeError;
@@ -82,6 +83,10 @@ impl Proposal for Functions {
             }
         })
         .map_err(stop_with)
+    }
+
+    fn check(&self, problem: &Problem, _: usize) -> pullback::Result<()> {
+        problem.refuse_implied_map("CustomProposal")
     }
 
     fn features(&self) -> Features {

@@ -1,5 +1,7 @@
 //! Moments, quantiles and standard errors, for plain and weighted draws.
 
+use std::f64::consts::SQRT_2;
+
 use super::Tabulation;
 use super::diagnostics::mean_ess;
 use super::moments::{Cloud, unbiased};
@@ -176,17 +178,25 @@ pub trait SampleEstimator {
             Dependence::Markov => errors_of_chains(self, mean_ess(self.draws())),
             Dependence::Independent => cloud.error_of_groups(&cloud.frame(), 1),
             Dependence::Replicates => {
-                cloud.error_of_groups(&cloud.frame(), self.draws().chain_len())
+                let spread = cloud.error_of_groups(&cloud.frame(), self.draws().chain_len());
+                let unseen = unseen_by_replicates(self.draws(), cloud.weights);
+                spread
+                    .into_iter()
+                    .zip(unseen)
+                    .map(|(spread, unseen)| spread.hypot(unseen))
+                    .collect()
             }
         }
     }
 
-    /// sd / √ESS for Markov chains, with the effective sample size of `method`.
+    /// sd / √ESS for Markov chains, with the effective sample size of `method`. The one size of
+    /// `MultiBatch` fits no single coordinate, so each takes its own batches.
     fn standard_error_by(&self, method: EssMethod) -> Result<Vec<f64>> {
         if matches!(method, EssMethod::Bulk | EssMethod::Tail) {
             let reason = "works on ranks, so it does not measure the error of a mean";
             return Err(Error::invalid("method", reason));
         }
+        let method = if method == EssMethod::MultiBatch { EssMethod::Batch } else { method };
         Ok(errors_of_chains(self, ess(self.markov_chains()?, method)?))
     }
 
@@ -220,6 +230,26 @@ pub(super) fn chain_error(sd: f64, ess: f64) -> f64 {
 
 fn errors_of_chains<E: SampleEstimator + ?Sized>(estimator: &E, sizes: Vec<f64>) -> Vec<f64> {
     estimator.sd().into_iter().zip(sizes).map(|(sd, size)| chain_error(sd, size)).collect()
+}
+
+/// What the spread of R stratified replicates can miss of each mean's error: √2 J / N.
+///
+/// At a jump, or in an outermost stratum, all replicates may agree by chance and still be off by a
+/// point or two. J is what one point can change: the widest gap between the sorted terms N w (x − m),
+/// or the range of the R at either end.
+fn unseen_by_replicates(draws: &Draws, weights: Option<&[f64]>) -> Vec<f64> {
+    let (count, ends) = (draws.len(), draws.chains().min(draws.chain_len()));
+    draws.map_columns(|terms| {
+        if let Some(weights) = weights {
+            let mean = Cloud { values: terms, dim: 1, weights: Some(weights) }.mean()[0];
+            terms.iter_mut().zip(weights).for_each(|(x, w)| *x = count as f64 * w * (*x - mean));
+        }
+        terms.sort_unstable_by(f64::total_cmp);
+        let ranges = terms.windows(ends.max(1)).map(|some| some[some.len() - 1] - some[0]);
+        let outer = ranges.clone().next().into_iter().chain(ranges.rev().take(1));
+        let gaps = terms.windows(2).map(|pair| pair[1] - pair[0]);
+        gaps.chain(outer).fold(0.0, f64::max) * SQRT_2 / count.max(1) as f64
+    })
 }
 
 pub(super) fn cloud<E: SampleEstimator + ?Sized>(estimator: &E) -> Cloud<'_> {

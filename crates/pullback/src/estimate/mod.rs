@@ -52,4 +52,5 @@ pub(crate) use tabulation::Tabulation;
 pub use verdict::{
     MIN_ESS, average_doubts, cap_note, chain_doubts, rhat_limit, tail_doubt, weight_doubts,
 };
+pub(crate) use verdict::{QuantityDiagnostics, candidate_doubt, heavy_tails};
 pub use weights::{WeightSummary, WeightTally};

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::estimator::{chain_error, cloud};
 use super::quantiles::quantiles;
+use super::verdict::tail_note;
 use super::{
     Dependence, Diagnostics, Draws, MIN_ESS, SampleEstimator, cap_note, chain_doubts, diagnose,
 };
@@ -52,10 +53,8 @@ impl Summary {
             (row.ess, row.rhat) = (column.ess(), Some(column.rhat));
         }
         let sizes = diagnostics.iter().flat_map(|all| [all.ess_mean, all.ess_bulk, all.ess_tail]);
-        Self {
-            rows,
-            notes: cap_note(draws, sizes).iter().map(|note| format!("note: {note}")).collect(),
-        }
+        let notes = cap_note(draws, sizes).into_iter().chain(tail_note(draws));
+        Self { rows, notes: notes.map(|note| format!("note: {note}")).collect() }
     }
 
     /// The summary of any draws. That of chains says why they have not converged, if so.

@@ -1,7 +1,8 @@
 //! When a run may be called converged, and what to tell the user when it may not.
 
 use super::autocorrelation::largest_ess;
-use super::{Diagnostics, Draws, WeightSummary, WeightTally};
+use super::{Diagnostics, Draws, WeightSummary, WeightTally, diagnose};
+use crate::run::Result;
 
 /// The effective sample size below which a run has not converged.
 pub const MIN_ESS: f64 = 400.0;
@@ -50,6 +51,32 @@ pub fn chain_doubts(diagnostics: &[Diagnostics], names: &[String], least_ess: f6
     doubts
 }
 
+/// The diagnostics of a quantity of interest, which may be far slower than any coordinate. Entries
+/// that are constant or not finite say nothing about the chains, and are left out.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct QuantityDiagnostics {
+    pub columns: Vec<Diagnostics>,
+    names: Vec<String>,
+}
+
+impl QuantityDiagnostics {
+    /// Takes in some of the entries.
+    pub fn add(&mut self, entries: &Draws) {
+        let tells = entries.map_columns(|column| {
+            column.iter().all(|x| x.is_finite()) && column.iter().any(|&x| x != column[0])
+        });
+        let all = diagnose(entries).into_iter().zip(entries.names().iter().cloned()).zip(tells);
+        for (column, name) in all.filter_map(|(entry, tells)| tells.then_some(entry)) {
+            self.columns.push(column);
+            self.names.push(name);
+        }
+    }
+
+    pub fn doubts(&self, least_ess: f64) -> Vec<String> {
+        chain_doubts(&self.columns, &self.names, least_ess)
+    }
+}
+
 /// A note if any of these effective sample sizes of `draws` has been cut down to N log₁₀ N.
 pub fn cap_note(draws: &Draws, sizes: impl IntoIterator<Item = f64>) -> Option<String> {
     let cap = largest_ess(draws);
@@ -68,6 +95,40 @@ pub fn tail_doubt(weights: &WeightSummary) -> Option<String> {
     })
 }
 
+/// A warning about the weights of a chain's independent candidates. Too few to make a tail, one or two
+/// huge ones may still outweigh the effective size of all, and a chain that met them in burn-in or near
+/// its end would not show it.
+pub(crate) fn candidate_doubt(weights: &WeightSummary) -> Option<String> {
+    let largest = weights.largest_over_mean;
+    let is_dominated = largest > weights.ess.max(HARMLESS_WEIGHT);
+    tail_doubt(weights).or_else(|| is_dominated.then(|| format!(
+        "one candidate weighs {largest:.0} times the mean, so the map misses part of the target: build a more accurate map"
+    )))
+}
+
+/// The tail of a column's distances from its median; an error if they are all zero.
+fn deviations(column: &mut [f64]) -> Result<WeightSummary> {
+    let median = *column.select_nth_unstable_by(column.len() / 2, f64::total_cmp).1;
+    column.iter_mut().for_each(|value| *value = (*value - median).abs());
+    crate::math::elementary::ln(column);
+    WeightTally::of(column)?.summary()
+}
+
+/// Whether each column has a tail too heavy for the standard error of its mean.
+pub(crate) fn heavy_tails(draws: &Draws) -> Vec<bool> {
+    // An infinite shape means only that few values stand out, which the error allows for.
+    let is_heavy = |tail: WeightSummary| tail.pareto_k.is_finite() && tail_doubt(&tail).is_some();
+    draws.map_columns(|column| !column.is_empty() && deviations(column).is_ok_and(is_heavy))
+}
+
+/// A note if a mean of these chains has a standard error that may be too small.
+pub(super) fn tail_note(draws: &Draws) -> Option<String> {
+    let (_, name) = heavy_tails(draws).into_iter().zip(draws.names()).find(|pair| pair.0)?;
+    Some(format!(
+        "{name} has a few values far beyond the rest, so the error of its mean may be understated: use quantiles"
+    ))
+}
+
 /// Reasons to doubt the means of `values`, found at the independent draws `xs`, or their errors.
 pub fn average_doubts(values: &Draws, xs: &Draws) -> Vec<String> {
     let count = values.len();
@@ -79,10 +140,7 @@ pub fn average_doubts(values: &Draws, xs: &Draws) -> Vec<String> {
                 "is NaN or infinite at {failures} of {count} points, first at {point:?}: mend the function"
             ));
         }
-        let median = *column.select_nth_unstable_by(count / 2, f64::total_cmp).1;
-        column.iter_mut().for_each(|value| *value = (*value - median).abs());
-        crate::math::elementary::ln(column);
-        match WeightTally::of(column).and_then(|tally| tally.summary()) {
+        match deviations(column) {
             Err(_) => Some(format!(
                 "has the same value at all {count} points, so its error is unknown if it can have another: take more points"
             )),

@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 use super::Points;
 use super::points::Source;
 use crate::estimate::{
-    Dependence, Draws, SampleEstimator, Summary, WeightSummary, WeightTally, weight_doubts,
+    Dependence, Draws, SampleEstimator, Samples, Summary, WeightSummary, WeightTally, weight_doubts,
 };
 use crate::map::Map;
-use crate::mcmc::Stopped;
+use crate::mcmc::{Stopped, probe_tails};
 use crate::model::{Model, OnError, SamplingProblem, States, Tally, Target};
 use crate::run::{Monitor, Result, check_room, numbers_in, seed_or_fresh, zeros};
 
@@ -28,7 +28,7 @@ pub struct ImportanceOptions {
 /// Weights `n` draws from `map` by w = exp(−`potential`) / p, for the map's density p.
 ///
 /// The mean weight estimates the evidence without bias; other estimates are self-normalised. It is
-/// an error if every weight is zero.
+/// an error if every weight is zero. The tails are probed as in [`run_irt_pcn`](super::run_irt_pcn).
 pub fn run_importance_sampling(
     potential: &dyn Model,
     map: &dyn Map,
@@ -60,6 +60,14 @@ pub fn run_importance_sampling(
         Ok(())
     });
 
+    let (mut tally, mut map_warnings) = (target.tally().clone(), map.warnings().to_vec());
+    let outcome = outcome.and_then(|()| {
+        let probe = probe_tails(&problem, (n, weight_tally.summary()?.ess), seed, monitor)?;
+        tally.evaluations += probe.evaluations;
+        map_warnings.extend(probe.doubt);
+        Ok(())
+    });
+
     let result = weight_tally.summary().map(|mut weight_summary| {
         points.truncate(done * dim);
         for values in [&mut potentials, &mut log_weights, &mut weights] {
@@ -70,11 +78,11 @@ pub fn run_importance_sampling(
         }
         let (chains, dependence) = source.layout(done);
         if dependence == Dependence::Replicates {
-            // The replicates' shares of the weight are their estimates of the evidence, to scale.
-            let shares = weights.chunks(done / chains).map(|replicate| replicate.iter().sum());
-            let shares = Draws::from_run(shares.collect(), 1, 1, None);
-            let error = shares.sd()[0] * (chains as f64).sqrt();
-            weight_summary.log_evidence_error = if chains > 1 { error } else { f64::INFINITY };
+            // The weights, scaled to a mean of 1, are the values whose mean is the evidence.
+            let scaled = weights.iter().map(|weight| weight * done as f64).collect();
+            let draws = Draws::from_run(scaled, chains, 1, None);
+            let error = Samples { draws, weights: None, dependence }.standard_error()[0];
+            weight_summary.log_evidence_error = error;
         }
         ImportanceResult {
             dependence,
@@ -83,9 +91,9 @@ pub fn run_importance_sampling(
             log_weights,
             weights,
             weight_summary,
-            tally: target.tally().clone(),
+            tally,
             seed,
-            map_warnings: map.warnings().to_vec(),
+            map_warnings,
         }
     });
     Stopped::unless_ok(outcome, result)

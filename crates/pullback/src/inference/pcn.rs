@@ -40,6 +40,9 @@ impl Default for PcnOptions {
 /// coordinates, and accepts with probability min(1, w(T r′) / w(T r)), where w is the target's
 /// density over the map's (Cui and Dolgov 2022, Found. Comput. Math. 22).
 ///
+/// A run of 2560 draws or more ends with one batch of far points, a twentieth as many and at most
+/// 4096. It has not converged if they show a tail that it was unlikely to reach.
+///
 /// ```
 /// use pullback::distribution::Gaussian;
 /// use pullback::{PcnOptions, Silent, run_irt_pcn};
@@ -105,9 +108,10 @@ pub(super) fn run_pcn(
     let kernel = MHKernel::new(CrankNicolsonProposal::from_dt(options.dt)?);
     let (seed, on_error) = (options.seed, options.on_error);
     let settings = ChainOptions { burn_in: Some(0), seed, on_error, ..ChainOptions::new(n) };
-    let sampler =
+    let mut sampler =
         MultiChainMCMC::with_length_name("n", problem, &kernel, options.chains, settings)?;
     sampler.check_room(true)?;
+    sampler.probes_after = Some((2.0 - options.dt) / (2.0 + options.dt));
     let start = options.r0.clone().map_or(Start::ReferenceMean, Start::AtReference);
     if let Some(store) = store {
         let settings =

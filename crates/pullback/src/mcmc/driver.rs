@@ -21,6 +21,8 @@ pub struct MultiChainMCMC<'a, K> {
     pub(super) options: ChainOptions,
     pub(super) callback: Option<(usize, &'a Callback<'a>)>,
     pub(super) keeps_points: bool,
+    /// If the tails are to be probed at the end, the lag-1 correlation of the proposals.
+    pub(crate) probes_after: Option<f64>,
     /// The name under which the caller knows `num_samples`.
     pub(super) length_name: &'static str,
 }
@@ -78,6 +80,7 @@ impl<'a, K: TransitionKernel> MultiChainMCMC<'a, K> {
             options,
             callback: None,
             keeps_points: true,
+            probes_after: None,
             length_name,
         })
     }

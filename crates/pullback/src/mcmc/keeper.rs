@@ -4,12 +4,12 @@ use serde::{Deserialize, Serialize};
 
 use super::recorder::{Recorder, Tail, qoi_names};
 use super::run::Stage;
-use super::stored::{DRAWS, LOG_DENSITY, QOIS, STATISTICS};
+use super::stored::{DRAWS, LOG_DENSITY, STATISTICS};
 use super::{MCMCResult, RunState, StoppedBy};
-use crate::estimate::{Diagnostics, diagnose};
+use crate::estimate::{Diagnostics, QuantityDiagnostics, diagnose};
 use crate::model::check_quantity_width;
 use crate::run::Result;
-use crate::store::{Session, Table};
+use crate::store::{QOIS, Session, Table};
 
 /// All that a run needs to go on, apart from its journal and the draws in `tables`.
 #[derive(Serialize, Deserialize)]
@@ -77,6 +77,12 @@ impl<S> Keeper<'_, S> {
         self.session
             .for_each_block(&self.tables[0], &mut |block| columns.extend(diagnose(&block)))?;
         Ok(columns)
+    }
+
+    /// Adds the quantity of interest that has been written to `found`.
+    pub fn diagnose_qois(&self, found: &mut QuantityDiagnostics) -> Result<()> {
+        let Some(table) = self.tables.get(2) else { return Ok(()) };
+        self.session.for_each_block(table, &mut |block| found.add(&block))
     }
 
     /// Commits the draws and `result`, which lacks them, and a checkpoint if `state` is given.

@@ -245,7 +245,15 @@ impl<'a> Recorder<'a> {
 
     /// A copy of the draws of a full recorder, if there is room to diagnose it.
     pub fn copy_draws(&self) -> Result<Draws> {
-        let Table { width, values } = self.draws();
+        self.copy(self.draws())
+    }
+
+    /// The same for the quantity of interest.
+    pub fn copy_qois(&self) -> Result<Draws> {
+        self.copy(&self.qois)
+    }
+
+    fn copy(&self, Table { width, values }: &Table) -> Result<Draws> {
         let diagnostics = Draws::diagnostics_room(self.chains, self.capacity, *width);
         check_room("ess", values.len() as f64 + diagnostics)?;
         Ok(Draws::from_run(values.clone(), self.chains, *width, None))

@@ -39,8 +39,8 @@ impl Candidates {
     /// Markov chain", cut into `chains` pieces: candidate i is repeated κ wᵢ times, rounded up or
     /// down so that this is the mean. `offset` is uniform on [0, 1).
     ///
-    /// Like the independence sampler it leaves π invariant, but it has the variance of importance
-    /// sampling, since a rejection wastes nothing.
+    /// Its averages converge to those of π, with the variance of importance sampling, since no
+    /// rejection wastes a candidate.
     pub fn repeated(&self, chains: usize, offset: f64, run: Provenance) -> Result<MCMCResult> {
         let dim = self.xs.len() / self.len().max(1);
         let tally = WeightTally::of(&self.log_weights)?;
@@ -110,6 +110,7 @@ impl Provenance<'_> {
             weights: Some(weights),
             map_warnings: Vec::new(),
             diagnostics: OnceLock::new(),
+            qoi_diagnostics: OnceLock::new(),
         }
     }
 }

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{KernelReport, StoppedBy};
 use crate::estimate::{
-    Diagnostics, Draws, SampleEstimator, Summary, WeightSummary, chain_doubts, diagnose, tail_doubt,
+    Diagnostics, Draws, QuantityDiagnostics, SampleEstimator, Summary, WeightSummary,
+    candidate_doubt, chain_doubts, diagnose,
 };
 use crate::model::Tally;
 use crate::run::Error;
@@ -33,6 +34,8 @@ pub struct MCMCResult {
     pub(crate) map_warnings: Vec<String>,
     #[serde(skip)]
     pub(super) diagnostics: OnceLock<Vec<Diagnostics>>,
+    #[serde(skip)]
+    pub(super) qoi_diagnostics: OnceLock<QuantityDiagnostics>,
 }
 
 impl MCMCResult {
@@ -148,8 +151,9 @@ impl MCMCResult {
     }
 
     /// Whether R-hat is below [`rhat_limit`](crate::estimate::rhat_limit) and the effective sample
-    /// size at least 400 (or what was asked) in every coordinate, the weights (where known) have no
-    /// heavy tail, and neither the map nor the kernel has raised a doubt.
+    /// size at least 400 (or what was asked) in every coordinate and every varying entry of the quantity
+    /// of interest, the weights (where known) have no heavy tail,
+    /// and neither the map nor the kernel has raised a doubt.
     pub fn converged(&self) -> bool {
         self.doubts().is_empty()
     }
@@ -189,13 +193,23 @@ impl MCMCResult {
     fn doubts(&self) -> Vec<String> {
         let mut doubts = self.doubts_before_diagnostics();
         doubts.extend(chain_doubts(self.diagnostics(), self.names(), self.least_ess));
+        let of_qois = self.qoi_diagnostics.get_or_init(|| {
+            let mut found = QuantityDiagnostics::default();
+            // Where only the quantity is kept, it is the draws.
+            self.qois
+                .iter()
+                .filter(|qois| qois.names() != self.names())
+                .for_each(|qois| found.add(qois));
+            found
+        });
+        doubts.extend(of_qois.doubts(self.least_ess));
         doubts
     }
 
     pub(super) fn doubts_before_diagnostics(&self) -> Vec<String> {
         let mut doubts = self.map_warnings.clone();
         doubts.extend_from_slice(&self.report.doubts);
-        doubts.extend(self.weights.as_ref().and_then(tail_doubt));
+        doubts.extend(self.weights.as_ref().and_then(candidate_doubt));
         doubts.extend(
             (self.stopped_by == StoppedBy::Unfinished).then(|| "the run has not finished".into()),
         );

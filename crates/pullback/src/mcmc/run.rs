@@ -5,13 +5,14 @@ use std::time::Instant;
 use serde::{Deserialize, Serialize};
 
 use super::keeper::Keeper;
+use super::probe::{Probe, probe_tails};
 use super::recorder::Recorder;
 use super::start::{redraw, start_stream};
 use super::{
     KernelReport, MCMCResult, MultiChainMCMC, Plan, Snapshot, Step, Stopped, StoppedBy,
     TransitionKernel,
 };
-use crate::estimate::{Draws, MIN_ESS, diagnose, rhat_limit};
+use crate::estimate::{Diagnostics, Draws, MIN_ESS, QuantityDiagnostics, diagnose, rhat_limit};
 use crate::model::{States, Tally, Target};
 use crate::run::{Monitor, Pacer, Progress, Result};
 
@@ -114,6 +115,7 @@ pub(super) struct Run<'r, 'a, K: TransitionKernel> {
     stage: Stage,
     /// Where the draws go, if not to memory.
     keeper: Option<Keeper<'r, K::State>>,
+    probe: Probe,
 }
 
 impl<'r, 'a, K: TransitionKernel> Run<'r, 'a, K> {
@@ -129,7 +131,16 @@ impl<'r, 'a, K: TransitionKernel> Run<'r, 'a, K> {
         let recorder = Recorder::new(sampler.length_name, &state.chains, qoi, earlier, room)?;
         let stage = Stage::new(sampler, state, recorder.kept(), num_samples)?;
         let target = sampler.target(monitor);
-        Ok(Self { sampler, state, target, recorder, monitor, stage, keeper: None })
+        Ok(Self {
+            sampler,
+            state,
+            target,
+            recorder,
+            monitor,
+            stage,
+            keeper: None,
+            probe: Probe::default(),
+        })
     }
 
     /// A stage whose draws pass through `recorder` to `keeper`.
@@ -140,7 +151,16 @@ impl<'r, 'a, K: TransitionKernel> Run<'r, 'a, K> {
         monitor: &'r dyn Monitor,
     ) -> Self {
         let target = sampler.target(monitor);
-        Self { sampler, state, target, recorder, monitor, stage, keeper: Some(keeper) }
+        Self {
+            sampler,
+            state,
+            target,
+            recorder,
+            monitor,
+            stage,
+            keeper: Some(keeper),
+            probe: Probe::default(),
+        }
     }
 
     pub fn complete(mut self) -> Result<MCMCResult, Stopped> {
@@ -239,6 +259,13 @@ impl<'r, 'a, K: TransitionKernel> Run<'r, 'a, K> {
                 }
             }
         }
+        if let Some(correlation) = self.sampler.probes_after {
+            let (draws, square) = (self.recorder.kept() * chains, correlation * correlation);
+            let time = (2.0 / self.state.acceptance_rate() - 1.0) * (1.0 + square) / (1.0 - square);
+            let (problem, seed) = (&self.sampler.problem, self.state.plan.seed);
+            self.probe = probe_tails(problem, (draws, draws as f64 / time), seed, self.monitor)?;
+            self.state.tally.evaluations += self.probe.evaluations;
+        }
         Ok(StoppedBy::NumSamples)
     }
 
@@ -284,10 +311,18 @@ impl<'r, 'a, K: TransitionKernel> Run<'r, 'a, K> {
                 Some(keeper) => keeper.diagnose()?,
                 None => diagnose(&self.recorder.copy_draws()?),
             };
-            self.stage.ess =
-                columns.iter().fold(f64::INFINITY, |least, column| least.min(column.ess()));
-            let limit = rhat_limit(columns.len());
-            if self.stage.ess >= wanted as f64 && columns.iter().all(|column| column.rhat < limit) {
+            let mut qois = QuantityDiagnostics::default();
+            match (&self.keeper, self.recorder.widths()) {
+                (_, [0, ..] | [.., 0]) => {}
+                (Some(keeper), _) => keeper.diagnose_qois(&mut qois)?,
+                (None, _) => qois.add(&self.recorder.copy_qois()?),
+            }
+            let all = columns.iter().chain(&qois.columns);
+            self.stage.ess = all.fold(f64::INFINITY, |least, column| least.min(column.ess()));
+            let agree = |columns: &[Diagnostics]| {
+                columns.iter().all(|column| column.rhat < rhat_limit(columns.len()))
+            };
+            if self.stage.ess >= wanted as f64 && agree(&columns) && agree(&qois.columns) {
                 return Ok(true);
             }
             growth = (1.05 * wanted as f64 / self.stage.ess - 1.0).clamp(0.1, 1.0);
@@ -318,6 +353,7 @@ impl<'r, 'a, K: TransitionKernel> Run<'r, 'a, K> {
         let (problem, kernel) = (&self.sampler.problem, self.sampler.kernel);
         let mut report = KernelReport::default();
         kernel.report(&state.kernel, &mut report);
+        report.doubts.extend(self.probe.doubt.clone());
         let limit = stopped_by.name();
         if state.unusable_gradients > 0 {
             report.warnings.push(format!(
@@ -351,6 +387,7 @@ impl<'r, 'a, K: TransitionKernel> Run<'r, 'a, K> {
             weights: kernel.candidate_weights(&state.kernel),
             map_warnings: problem.map().map_or(Vec::new(), |map| map.warnings().to_vec()),
             diagnostics: Default::default(),
+            qoi_diagnostics: Default::default(),
         }
     }
 }

@@ -13,13 +13,14 @@ use super::{
 use crate::estimate::{Draws, MIN_ESS};
 use crate::model::{Tally, check_quantity_width};
 use crate::run::{Error, Monitor, Result, check_room, numbers_in};
-use crate::store::{Contents, Judgement, Session, Settings, Storable, Store, StoredRun, encode};
+use crate::store::{
+    Contents, Judgement, QOIS, Session, Settings, Storable, Store, StoredRun, encode,
+};
 
 /// ArviZ's names for the groups, and for the log density.
 pub(super) const DRAWS: &str = "posterior";
 pub(super) const STATISTICS: &str = "sample_stats";
 pub(super) const LOG_DENSITY: &str = "lp";
-pub(super) const QOIS: &str = "qoi";
 /// The name under which a store holds the rest of the result.
 const KIND: &str = "MCMCResult";
 /// Draws wait in memory until they are this many numbers, or this many for each chain.
@@ -229,6 +230,7 @@ impl MCMCResult {
             weights: None,
             map_warnings: vec!["max_seconds ended the call before any draw was made".into()],
             diagnostics: Default::default(),
+            qoi_diagnostics: Default::default(),
         }
     }
 
@@ -241,6 +243,7 @@ impl MCMCResult {
             tally: self.tally.clone(),
             map_warnings: self.map_warnings.clone(),
             diagnostics: Default::default(),
+            qoi_diagnostics: Default::default(),
             ..*self
         };
         let (doubts, least_ess) = (self.doubts_before_diagnostics(), self.least_ess);

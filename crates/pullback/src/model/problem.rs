@@ -24,7 +24,7 @@ pub struct Problem<'a> {
     pub(super) map: Option<&'a dyn Map>,
     qoi: Option<&'a dyn Quantity>,
     /// Whether the map is the prior because a kernel needs it, and not because the user asked.
-    pub(crate) has_implied_map: bool,
+    has_implied_map: bool,
 }
 
 impl<'a> Problem<'a> {
@@ -104,6 +104,18 @@ impl<'a> Problem<'a> {
     pub fn in_reference_coordinates(&self) -> Option<Problem<'a>> {
         let has_implied_map = self.has_implied_map || self.map.is_none();
         self.map.or(self.prior).map(|map| Self { map: Some(map), has_implied_map, ..*self })
+    }
+
+    /// Refuses `name`, which is written for the user's coordinates, if another part of the kernel has
+    /// put the chain in the prior's reference coordinates. It would be silently wrong there.
+    pub fn refuse_implied_map(&self, name: &str) -> Result<()> {
+        if !self.has_implied_map {
+            return Ok(());
+        }
+        Err(Error::invalid(
+            name,
+            "would get the prior's reference coordinates, which a CrankNicolsonProposal or the like beside it moves in: give that proposal a Gaussian of its own, or pull the problem back through its prior yourself",
+        ))
     }
 
     /// The same prior and map about another log density or log-likelihood.

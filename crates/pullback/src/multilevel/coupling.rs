@@ -112,8 +112,7 @@ impl Coupling {
     pub fn adapt(&mut self, chains: &States, log_ratios: &[f64]) {
         let step = Step { adapt: true, remaining: 1 };
         for (group, &log_ratio) in log_ratios.iter().enumerate().take(self.streams.len()) {
-            let position = chains.position(group);
-            self.proposer.adapt(&mut self.state, step, group, position, || feedback(log_ratio));
+            self.proposer.adapt(&mut self.state, step, group, chains, || feedback(log_ratio));
         }
     }
 }

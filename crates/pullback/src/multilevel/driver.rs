@@ -28,6 +28,9 @@ const MOST_GROWTH: f64 = 16.0;
 const MOST_PILOTS: usize = 64;
 /// The same for a term with a chain that has not moved.
 const MOST_STUCK_PILOTS: usize = 4;
+/// The first term of plain Monte Carlo is the cheapest, and a rare jump in it would shift the whole
+/// estimate. So it has at least this many draws.
+const LEAST_FIRST_DRAWS: f64 = 1024.0;
 const POLL: Duration = Duration::from_millis(20);
 
 /// Keeps numbers under a name, and returns those that an earlier call of the run gave for it.
@@ -292,6 +295,9 @@ impl Monitor for Halt {
 /// The draws that a term needs for its error to be trusted, whatever the tolerance.
 fn least_count(term: &Term, analysis: &Analysis, pilot: usize) -> f64 {
     let (count, needed) = (analysis.count as f64, least_ess(term));
+    if !term.is_markov() && term.corners.len() == 1 {
+        return count.max(LEAST_FIRST_DRAWS);
+    }
     let pilots = if term.stuck.is_some() { MOST_STUCK_PILOTS } else { MOST_PILOTS };
     let growth = if analysis.least_ess >= needed {
         1.0

@@ -215,6 +215,11 @@ impl<'a> MultilevelMCMC<'a> {
             subchain,
             ..Record::new(corners, Some(chains), problems.len(), options.costs.is_none())
         };
+        let maps = problems[level].map().map_or(&[][..], |map| map.warnings());
+        let mut doubts = [maps, &proposer.proposal.warnings()].concat();
+        doubts.dedup();
+        let doubts = doubts.iter().map(|doubt| format!("goes through a map in doubt: {doubt}"));
+        let record = Record { doubts: doubts.collect(), ..record };
         let mut chains = Chains::new(levels, options.on_error, coupling, record);
         // The coarsest chains know nothing of parameters that only x0 has.
         let prefers_x0 = dim > problems[0].dim() && x0.is_some_and(|x0| x0.len() >= dim);

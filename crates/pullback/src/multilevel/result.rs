@@ -8,9 +8,7 @@ use super::analysis::{Analysis, Term, analyse, standard_errors};
 use super::hierarchy::label;
 use super::record::Record;
 use super::{Table, TermSummary};
-use crate::estimate::{
-    Draws, MIN_ESS, SampleEstimator, Summary, SummaryRow, WeightTally, tail_doubt,
-};
+use crate::estimate::{Draws, MIN_ESS, SampleEstimator, Summary, SummaryRow, heavy_tails};
 use crate::model::{Quantity, Tally};
 use crate::run::{Error, Result, check, check_room, numbers_in};
 
@@ -307,7 +305,7 @@ impl MultilevelResult {
                     analysis.least_ess.floor()
                 ));
             }
-            if !term.is_markov() && has_heavy_tail(&term.correction()) {
+            if !term.is_markov() && heavy_tails(&term.correction()).contains(&true) {
                 doubts.push(format!(
                     "term {name} has a few values far beyond the rest, so its error may be understated: take more draws"
                 ));
@@ -324,16 +322,6 @@ impl MultilevelResult {
         }
         doubts
     }
-}
-
-/// Whether some column's distances from its mean have a tail too heavy for a standard error.
-fn has_heavy_tail(draws: &Draws) -> bool {
-    draws.mean().into_iter().enumerate().any(|(at, mean)| {
-        let logs: Vec<f64> = draws.points().map(|row| (row[at] - mean).abs().ln()).collect();
-        let tail = WeightTally::of(&logs).and_then(|tally| tally.summary());
-        // An infinite shape means only that few values stand out, which the error allows for.
-        tail.is_ok_and(|tail| tail.pareto_k.is_finite() && tail_doubt(&tail).is_some())
-    })
 }
 
 impl fmt::Debug for MultilevelResult {

@@ -4,7 +4,7 @@ use super::analysis::autocorrelation_times;
 use super::chains::{Chains, Stepper};
 use super::driver::Source;
 use super::record::{Record, by_chain};
-use crate::estimate::tail_doubt;
+use crate::estimate::candidate_doubt;
 use crate::run::{Monitor, Result};
 
 /// The first window of the coarsest level, whose chains come from afar and tune the proposal.
@@ -148,7 +148,8 @@ impl Source for SettlingChains<'_> {
     fn extend(&mut self, len: usize, monitor: &dyn Monitor) -> Result<()> {
         self.chains.with_stepper(monitor, |stepper| stepper.draw(len))?;
         let weights = self.chains.members.iter().filter_map(|member| member.weights.summary().ok());
-        self.chains.record.tail_doubt = weights.filter_map(|weights| tail_doubt(&weights)).next();
+        self.chains.record.tail_doubt =
+            weights.filter_map(|weights| candidate_doubt(&weights)).next();
         Ok(())
     }
 }

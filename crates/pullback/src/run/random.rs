@@ -23,6 +23,8 @@ pub enum Purpose {
     Acceptance,
     /// The seed of a kernel inside another.
     Nested,
+    /// Points that test the tails of a map.
+    Probe,
 }
 
 /// The stream numbered `index` for `purpose`. ChaCha derives its state, so streams are unrelated.

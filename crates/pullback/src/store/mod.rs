@@ -79,3 +79,6 @@ impl Store {
         Self { max_time: self.max_time.into_iter().chain(max_time).min(), ..self.clone() }
     }
 }
+
+/// The group that holds a quantity of interest.
+pub(crate) const QOIS: &str = "qoi";

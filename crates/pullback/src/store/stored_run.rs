@@ -9,8 +9,8 @@ use super::directory::Directory;
 use super::lock::Lock;
 use super::manifest::{Manifest, Snapshot, decode};
 use super::zarr::Metadata;
-use super::{Judgement, Settings, Table};
-use crate::estimate::{Draws, Summary, chain_doubts, diagnose};
+use super::{Judgement, QOIS, Settings, Table};
+use crate::estimate::{Draws, QuantityDiagnostics, Summary, chain_doubts, diagnose};
 use crate::run::{Error, Monitor, Result};
 
 /// Where a stored run stood when it was loaded.
@@ -176,9 +176,13 @@ impl StoredRun {
                 });
                 self.unless_replaced(outcome)?;
                 summary.notes.dedup();
-                let doubts =
-                    [doubts.clone(), chain_doubts(&diagnostics, draws.names(), *least_ess)]
-                        .concat();
+                let mut of_qois = QuantityDiagnostics::default();
+                if let Some(qois) = self.table(QOIS).filter(|qois| qois.names() != draws.names()) {
+                    let add = &mut |block| of_qois.add(&block);
+                    self.unless_replaced(qois.table.for_each_block(&self.directory, monitor, add))?;
+                }
+                let of_draws = chain_doubts(&diagnostics, draws.names(), *least_ess);
+                let doubts = [doubts.clone(), of_draws, of_qois.doubts(*least_ess)].concat();
                 warnings.extend_from_slice(&doubts);
                 doubts.is_empty()
             }

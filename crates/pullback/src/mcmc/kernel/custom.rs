@@ -60,15 +60,8 @@ impl CustomKernel {
 impl TransitionKernel for CustomKernel {
     type State = CustomState;
 
-    /// A function written for the user's coordinates would be silently wrong in any others.
     fn check(&self, problem: &Problem, _: usize) -> Result<()> {
-        if problem.has_implied_map {
-            return Err(Error::invalid(
-                "CustomKernel",
-                "would get the prior's reference coordinates, which a CrankNicolsonProposal beside it moves in: give that proposal a Gaussian of its own, or pull the problem back through its prior yourself",
-            ));
-        }
-        Ok(())
+        problem.refuse_implied_map("CustomKernel")
     }
 
     fn begin(&self, plan: &Plan) -> Result<CustomState> {

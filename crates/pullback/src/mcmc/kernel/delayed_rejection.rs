@@ -269,8 +269,8 @@ impl TransitionKernel for DRKernel {
         for (stage, proposer) in self.proposers.iter().enumerate() {
             for chain in (0..chains.len()).filter(|_| proposer.adapts(step)) {
                 if let Some(log_ratio) = state.paths[chain * stages + stage].stage_log_ratio {
-                    let (own, position) = (&mut state.proposers[stage], chains.position(chain));
-                    proposer.adapt(own, step, chain, position, || feedback(log_ratio));
+                    let own = &mut state.proposers[stage];
+                    proposer.adapt(own, step, chain, chains, || feedback(log_ratio));
                 }
             }
         }

@@ -179,8 +179,7 @@ impl TransitionKernel for GMHKernel {
             }
             state.attempts.count(step, accepted[chain]);
             if is_fresh && self.proposer.adapts(step) {
-                let position = chains.position(chain);
-                self.proposer.adapt(&mut state.proposer, step, chain, position, || feedback(sums));
+                self.proposer.adapt(&mut state.proposer, step, chain, chains, || feedback(sums));
             }
         }
         Ok(())
@@ -204,5 +203,6 @@ impl TransitionKernel for GMHKernel {
 
     fn report(&self, state: &GMHState, report: &mut KernelReport) {
         report.parts.push(self.proposer.info(&state.proposer, "GMH".into(), state.attempts));
+        report.doubts.extend(self.proposer.proposal.warnings());
     }
 }

@@ -141,9 +141,8 @@ impl TransitionKernel for MHKernel {
         }
         if self.proposer.adapts(step) {
             for (chain, &log_ratio) in state.log_ratios.iter().enumerate() {
-                let position = chains.position(chain);
                 self.proposer
-                    .adapt(&mut state.proposer, step, chain, position, || feedback(log_ratio));
+                    .adapt(&mut state.proposer, step, chain, chains, || feedback(log_ratio));
             }
         }
         Ok(())
@@ -172,6 +171,7 @@ impl TransitionKernel for MHKernel {
 
     fn report(&self, state: &MHState, report: &mut KernelReport) {
         report.parts.push(self.proposer.info(&state.proposer, "MH".into(), state.attempts));
+        report.doubts.extend(self.proposer.proposal.warnings());
     }
 
     fn candidate_weights(&self, state: &MHState) -> Option<WeightSummary> {

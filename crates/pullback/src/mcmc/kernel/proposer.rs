@@ -134,16 +134,21 @@ impl Proposer {
     }
 
     /// Call it once all chains have decided, since they may share their tuning.
+    ///
+    /// A chain at zero density, as on a coarse level, is rejected whatever its step, and teaches nothing.
     #[inline]
     pub fn adapt(
         &self,
         state: &mut ProposerState,
         step: Step,
         chain: usize,
-        to: &[f64],
+        chains: &States,
         feedback: impl FnOnce() -> Feedback,
     ) {
-        let range = state.range(chain);
+        if !chains.densities()[chain].is_positive() {
+            return;
+        }
+        let (range, to) = (state.range(chain), chains.position(chain));
         if step.adapt {
             self.proposal.adapt(&mut state.tunings[range], to, feedback());
         } else {

@@ -83,6 +83,10 @@ impl Proposal for HeavyTailedProposal {
         check_count("map", self.map.dim().max(dim), dim)
     }
 
+    fn warnings(&self) -> Vec<String> {
+        self.map.warnings().to_vec()
+    }
+
     fn ignores_state(&self) -> bool {
         true
     }

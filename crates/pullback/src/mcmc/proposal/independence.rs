@@ -7,6 +7,9 @@ use crate::map::Map;
 use crate::model::Problem;
 use crate::run::{Result, Stream, fill_normal};
 
+/// No chain goes this far out in reference coordinates.
+const FAR: f64 = 30.0;
+
 /// x′ is drawn from a fixed law, whatever x is (Tierney 1994).
 ///
 /// The law must cover the target. It is over the coordinates that the kernel moves, which on a
@@ -33,8 +36,19 @@ impl Proposal for IndependenceProposal {
         Ok(log_density[0])
     }
 
-    fn check(&self, _: &Problem, dim: usize) -> Result<()> {
-        check_count("law", self.0.dim(), dim)
+    fn check(&self, problem: &Problem, dim: usize) -> Result<()> {
+        check_count("law", self.0.dim(), dim)?;
+        let Err(refusal) = problem.refuse_implied_map("IndependenceProposal") else {
+            return Ok(());
+        };
+        // A law without bounds covers the target in any coordinates.
+        let mut log_densities = [0.0; 2];
+        self.0.log_densities(&[vec![-FAR; dim], vec![FAR; dim]].concat(), &mut log_densities)?;
+        if log_densities.iter().all(|log| log.is_finite()) { Ok(()) } else { Err(refusal) }
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        self.0.warnings().to_vec()
     }
 
     fn ignores_state(&self) -> bool {

@@ -141,6 +141,11 @@ pub trait Proposal: Debug + Send + Sync {
     /// Learns from a step after burn-in, if it [keeps adapting](Features::keeps_adapting).
     fn keep_adapting(&self, _tuning: &mut [f64], _position: &[f64]) {}
 
+    /// The doubts of any map that it draws from.
+    fn warnings(&self) -> Vec<String> {
+        Vec::new()
+    }
+
     /// The step size to report, if it has one.
     fn step_size(&self, _tuning: &[f64]) -> Option<f64> {
         None

@@ -191,12 +191,12 @@ impl<'a> Target<'a> {
     /// Calls the model on the points where the prior's density is positive; the rest get −∞.
     fn call_model_within(&mut self, prior: &dyn Map, points: &[f64], count: usize) -> Result<()> {
         let mut inside = std::mem::take(&mut self.scratch);
-        if count > SMALL_BATCH {
-            resize(&mut inside, count, self.problem.dim)?;
-            inside.copy_from_slice(points);
-            transport(prior, Direction::Inverse, &mut inside, &mut self.log_prior, self.monitor)?;
+        self.log_prior.resize(count, 0.0);
+        if is_for_threads(count, points) {
+            let potentials = Some(&mut self.log_prior[..]);
+            apply(prior, Direction::Inverse, Some(points), None, potentials, self.monitor)?;
+            self.log_prior.iter_mut().for_each(|potential| *potential = -*potential);
         } else {
-            self.log_prior.resize(count, 0.0);
             prior.log_densities(points, &mut self.log_prior)?;
         }
         inside.clear();
@@ -271,6 +271,13 @@ impl<'a> Target<'a> {
     }
 }
 
+/// Whether to map `count` points by [`apply`]. It refuses points that are not finite, which here
+/// merely have zero density.
+#[inline]
+fn is_for_threads(count: usize, points: &[f64]) -> bool {
+    count > SMALL_BATCH && points.iter().all(|value| value.is_finite())
+}
+
 /// Maps `points` in place and writes log p(x) for each.
 #[inline]
 fn transport(
@@ -281,8 +288,7 @@ fn transport(
     monitor: &dyn Monitor,
 ) -> Result<()> {
     log_densities.resize(points.len() / map.dim(), 0.0);
-    // `apply` refuses points that are not finite, which here merely have zero density.
-    if log_densities.len() > SMALL_BATCH && points.iter().all(|value| value.is_finite()) {
+    if is_for_threads(log_densities.len(), points) {
         apply(map, direction, None, Some(points), Some(log_densities), monitor)?;
         log_densities.iter_mut().for_each(|potential| *potential = -*potential);
         return Ok(());

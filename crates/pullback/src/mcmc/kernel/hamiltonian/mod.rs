@@ -111,6 +111,10 @@ impl<const NO_U_TURN: bool> Hamiltonian<NO_U_TURN> {
         for (chain, Particle { tuning, metric, trajectory }) in
             state.particles.iter_mut().enumerate()
         {
+            // At zero density, as on a coarse level, a step of any size fails.
+            if !chains.densities()[chain].is_positive() {
+                continue;
+            }
             self.step_size.adapt(
                 tuning,
                 Feedback::new(trajectory.acceptance(), 0.0),

@@ -9,8 +9,9 @@ use crate::mcmc::kernel::proposer::{acceptance, accepts};
 use crate::model::Site;
 use crate::run::{Result, Stream, fill_normal, zeros};
 
-/// A larger rise in energy is a divergence.
-const MAX_ENERGY_ERROR: f64 = 1000.0;
+/// A larger rise in energy is a divergence. A wall of just this height could be crossed in one
+/// direction and not the other, so it is no number that anyone would write as a penalty.
+const MAX_ENERGY_ERROR: f64 = 1013.7;
 /// Keeps sums of weights finite. A chain at equilibrium has a chance of e⁻⁶⁰⁰ to pass it.
 const MAX_LOG_WEIGHT: f64 = 600.0;
 
