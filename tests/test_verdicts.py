@@ -113,7 +113,7 @@ def test_an_unfinished_map_is_a_doubt_wherever_it_proposes():
     def narrow(xs):
         return 1e4 * (xs**2).sum(axis=1)
 
-    dirt = pb.DIRT(narrow, pb.Gaussian([0, 0]), max_layers=1, rank=2, seed=1, **QUIET)
+    dirt = pb.DIRT(narrow, pb.Gaussian([0, 0]), max_evaluations=3000, regression=False, seed=1)
     problem = pb.SamplingProblem(standard_normal, 2, vectorized=True)
     for proposal in (pb.HeavyTailedProposal(dirt), pb.IndependenceProposal(dirt)):
         assert says(run(problem, pb.MHKernel(proposal), 100), "stopped at beta")
