@@ -4,11 +4,9 @@ import contextlib
 import csv
 import os
 import re
-import shutil
 import signal
 import subprocess
 import sys
-from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -211,15 +209,3 @@ def test_a_terminal_gets_a_bar(pullback):
             while text := terminal.read(4096):
                 shown += text
     assert re.search(rb"\d+ model calls +\[[=> ]{20}\]", shown)
-
-
-@pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
-def test_the_example_recovers_its_simulators_parameters(pullback):
-    for name in ["problem.toml", "observations.csv", "simulator.c"]:
-        shutil.copy(Path(__file__).parent.parent / "examples" / "cooling" / name, pullback.path)
-    subprocess.run(["cc", "-o", "simulator", "simulator.c"], cwd=pullback.path, check=True)
-    pullback("check")
-    pullback("run")
-    rows = pullback.summary()["parameters"]
-    for row, truth, prior_sd in zip(rows, [0.02, 21], [0.05, 3], strict=True):
-        assert abs(row["mean"] - truth) < 3 * row["sd"] < prior_sd / 2

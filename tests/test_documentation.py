@@ -2,6 +2,7 @@
 
 import importlib.util
 import inspect
+import json
 import os
 import re
 import shutil
@@ -22,8 +23,17 @@ PAGES_NOT_RUN = ("benchmarks.md",)
 # Files that a page speaks of, and does not show.
 STAND_INS = {
     "command.md": {"simulator": "#!/bin/sh\necho 1 2\n", "observations.csv": "value\n1\n2\n"},
+    "workers.md": {
+        "simulator.py": "from pullback import *\nprior, log_likelihood = Gaussian([0]), sum\n",
+        "hosts": "127.0.0.1\n",
+    },
 }
-ENVIRONMENT = os.environ | {"PATH": sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]}
+ENVIRONMENT = os.environ | {
+    "PATH": sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"],
+    # MPI stays on this machine, whatever its name resolves to.
+    "HYDRA_HOST_FILE": "hosts",
+    "HYDRA_LAUNCHER": "fork",
+}
 
 
 def blocks(page):
@@ -84,7 +94,8 @@ def test_python_blocks_run(page, folder):
 @pytest.mark.skipif(os.name != "posix", reason="the examples are for a POSIX shell")
 @pages_with("sh", "toml")
 def test_shell_blocks_run_and_problem_files_pass_their_check(page, folder):
-    shutil.copytree(ROOT / "examples", folder / "examples", ignore=shutil.ignore_patterns("*.zarr"))
+    made = shutil.ignore_patterns("*.zarr", "problem-*")
+    shutil.copytree(ROOT / "examples", folder / "examples", ignore=made)
     for block in blocks(page):
         if block.language == "toml":
             (folder / "problem.toml").write_text(block.code, "utf-8")
@@ -96,6 +107,15 @@ def test_shell_blocks_run_and_problem_files_pass_their_check(page, folder):
                 lines = block.code.splitlines()
                 lines = [line for line in lines if not line.startswith(COMMANDS_NOT_RUN)]
                 run(folder, "sh", "-ec", "\n".join(lines))
+    if page.name == "command.md":
+        check_the_cooling_cup(folder / "examples" / "cooling")
+
+
+def check_the_cooling_cup(folder):
+    """That page's run recovers the values that its observations were made with."""
+    rows = json.loads(run(folder, "sh", "-c", "pullback summary --json"))["parameters"]
+    for row, truth, prior_sd in zip(rows, [0.02, 21], [0.05, 3], strict=True):
+        assert abs(row["mean"] - truth) < 3 * row["sd"] < prior_sd / 2
 
 
 @pages_with("rust")
