@@ -78,6 +78,19 @@ def stored(n, read):
     return lambda: read(pb.load("store"))
 
 
+def extended(n):
+    kernel = pb.MHKernel(pb.IndependenceProposal(normal(2)))
+    sampler = pb.MultiChainMCMC(problem(2), kernel, n, chains=1, burn_in=0, **QUIET)
+    sampler.run()
+    return partial(sampler.extend, n)
+
+
+def replayed(n):
+    job = partial(pb.run_importance_sampling, wavy, normal(1), n, store="store", **QUIET)
+    job()
+    return job
+
+
 def train(rank, size, dim=3):
     return partial(
         pb.DIRT, wavy, normal(dim), basis=pb.Lagrange1(size), rank=rank, betas=[1], max_sweeps=1,
@@ -180,6 +193,42 @@ def jobs(n):
     yield "save", lambda: partial(pb.Gaussian(0, dense()).save, "map")
     yield "load", lambda: saved(pb.Gaussian(0, dense()))
     yield "load a train", lambda: saved(train(side // 16, 63)())
+    yield "save a train", lambda: partial(train(side // 16, 63)().save, "map")
+    yield "train, last", lambda: partial(train(side // 16, 63)().marginal, 2, "last")
+    yield "train, Jacobian", lambda: partial(train(side // 16, 63)().eval_irt_jac, noise(1, 3))
+    function = partial(pb.FTT, wavy, rank=side // 32, basis=pb.Legendre(255), **box)
+    yield "FTT, round", lambda: partial(function().round, 1e-12)
+    yield "FTT, eval", lambda: partial(function().eval, noise(3, 3))
+    yield "FTT, pickle", lambda: partial(pickle.loads, pickle.dumps(function()))
+    long = {"forward": spread(n // 512), "sd": np.ones(n // 512)}
+    yield "joint map, data", lambda: partial(pb.JointMap, prior=normal(2), **long, **QUIET)
+    yield (
+        "sample, data",
+        lambda: partial(
+            pb.sample,
+            pb.GaussianLikelihood(data=noise(n // 512), **long),
+            normal(2),
+            ess=10,
+            **QUIET,
+        ),
+    )
+    yield "extend", lambda: extended(n // 2)
+    yield "wide prior", lambda: partial(pb.Prior([pb.Gamma(2, 1)] * (n // 16)).random, 1)
+    yield "save a prior", lambda: partial(pb.Prior([pb.Gamma(2, 1)] * (n // 64)).save, "map")
+    yield "load a prior", lambda: saved(pb.Prior([pb.Gamma(2, 1)] * (n // 64)))
+    yield "long summary", lambda: partial(repr, pb.SampleEstimator(noise(1, 2, n // 32)).summary())
+    yield (
+        "stored weights",
+        lambda: partial(
+            pb.run_importance_sampling,
+            wavy,
+            normal(1),
+            n // 8,
+            store=tempfile.mkdtemp(dir="."),
+            **QUIET,
+        ),
+    )
+    yield "journal", lambda: replayed(n // 8)
     yield "stream", lambda: independent(n, store=tempfile.mkdtemp(dir="."))
     yield "stored result", lambda: stored(n, pb.StoredRun.result)
     yield "stored summary", lambda: stored(n, pb.StoredRun.summary)
