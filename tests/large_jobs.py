@@ -24,7 +24,7 @@ REFUSED = "refused"
 # The evaluations that may be spent on learning the length of a quantity on each level.
 PROBES = 3
 # These learn their size from the model, or leave their draws safe in a store.
-MAY_BE_LATE = "DILI|SMMALA|Laplace|sample, ess|stream"
+MAY_BE_LATE = "DILI|SMMALA|Laplace|sample, ess|stream|stored weights|journal"
 calls = []
 
 
@@ -196,10 +196,10 @@ def jobs(n):
     yield "save a train", lambda: partial(train(side // 16, 63)().save, "map")
     yield "train, last", lambda: partial(train(side // 16, 63)().marginal, 2, "last")
     yield "train, Jacobian", lambda: partial(train(side // 16, 63)().eval_irt_jac, noise(1, 3))
-    function = partial(pb.FTT, wavy, rank=side // 32, basis=pb.Legendre(255), **box)
-    yield "FTT, round", lambda: partial(function().round, 1e-12)
-    yield "FTT, eval", lambda: partial(function().eval, noise(3, 3))
-    yield "FTT, pickle", lambda: partial(pickle.loads, pickle.dumps(function()))
+    ftt = partial(pb.FTT, wavy, rank=side // 32, basis=pb.Legendre(255), **box)
+    yield "FTT, round", lambda: partial(ftt().round, 1e-12)
+    yield "FTT, eval", lambda: partial(ftt().eval, noise(3, 3))
+    yield "FTT, pickle", lambda: partial(pickle.loads, pickle.dumps(ftt()))
     long = {"forward": spread(n // 512), "sd": np.ones(n // 512)}
     yield "joint map, data", lambda: partial(pb.JointMap, prior=normal(2), **long, **QUIET)
     yield (
@@ -262,7 +262,7 @@ def attempt(job, may_be_late):
     calls.clear()
     try:
         job()
-    except (ValueError, MemoryError) as error:
+    except (ValueError, MemoryError, OSError, RuntimeError) as error:
         if not (isinstance(error, MemoryError) or "fit in memory" in str(error)):
             raise
         return (

@@ -1,8 +1,5 @@
 //! Pickles of what the library can write as bytes.
 
-use std::error::Error;
-use std::io::{self, Write};
-
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyTuple, PyType};
 use serde::Serialize;
@@ -16,37 +13,13 @@ const MARK: u8 = 0xC1;
 /// The mark and the checksum.
 const HEAD_LEN: usize = 9;
 
-/// Bytes that refuse to outgrow memory.
-struct Buffer(Vec<u8>);
-
-impl Write for Buffer {
-    #[inline]
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.0.capacity() - self.0.len() < bytes.len() {
-            let growth = (self.0.len() / 4).max(bytes.len());
-            pullback::run::check_room("it", growth as f64 / 8.0).map_err(io::Error::other)?;
-            self.0.reserve_exact(growth);
-        }
-        self.0.extend_from_slice(bytes);
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
 /// What `__reduce__` returns: the class's `_restore` method, and its argument.
 pub type Reduced<'py> = (Bound<'py, PyAny>, (Bound<'py, PyBytes>,));
 
 /// Pickles `this` as `state`. MessagePack keeps every bit, and the fields' names.
 pub fn reduce<'py>(this: &Bound<'py, PyAny>, state: &impl Serialize) -> PyResult<Reduced<'py>> {
-    let mut buffer = Buffer(vec![MARK; HEAD_LEN]);
-    rmp_serde::encode::write_named(&mut buffer, state).map_err(|error| {
-        let causes = std::iter::successors(Some(&error as &dyn Error), |&error| error.source());
-        invalid("the result", format!("cannot be pickled: {}", causes.last().unwrap_or(&error)))
-    })?;
-    let mut bytes = buffer.0;
+    let mut bytes = pullback::run::pack(vec![MARK; HEAD_LEN], state)
+        .map_err(|cause| invalid("the result", format!("cannot be pickled: {cause}")))?;
     let sum = xxh3_64(&bytes[HEAD_LEN..]);
     bytes[1..HEAD_LEN].copy_from_slice(&sum.to_le_bytes());
     reduce_to_bytes(&this.get_type(), &bytes)

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Law;
 use crate::map::{Map, Record, Subset, check_marginal_size, unsaveable};
 use crate::math::normal::{from_signed_tails, to_signed_tails};
-use crate::run::{Error, Result};
+use crate::run::{Error, Result, check_room};
 
 /// Values per vectorised call to Φ. The buffer is on the stack, so no call allocates.
 const CHUNK: usize = 128;
@@ -214,6 +214,8 @@ impl Map for Prior {
                 .map_or(format!("variable {column}"), |names| format!("{:?}", names[column]));
             return Err(unsaveable(&format_args!("the law {} of {variable}", self.laws[column])));
         }
+        // As JSON values, each law takes a few kilobytes.
+        check_room("the prior", 600.0 * self.laws.len() as f64)?;
         Record::new("prior").with("laws", &self.laws)?.with("names", &self.names)
     }
 }

@@ -12,9 +12,12 @@ use crate::estimate::{Draws, SampleEstimator};
 use crate::map::Map;
 use crate::mcmc::Stopped;
 use crate::model::{Model, Quantity};
-use crate::run::{Monitor, Result};
+use crate::run::{Monitor, Result, check_room, numbers_in};
 use crate::saved::SavedMap;
 use crate::store::{Contents, Settings, Storable, Store, StoredRun};
+
+/// A result that is stored whole is held this many times while it is written.
+const COPIES: usize = 5;
 
 const IMPORTANCE: &str = "ImportanceResult";
 const MONTE_CARLO: &str = "MonteCarloResult";
@@ -59,6 +62,7 @@ pub fn run_importance_sampling_stored(
     options: &ImportanceOptions,
     monitor: &dyn Monitor,
 ) -> Result<ImportanceResult, Stopped<ImportanceResult>> {
+    check_room("n", numbers_in(&[COPIES, n, map.dim() + 3]))?;
     let settings = Settings::new("run_importance_sampling").with("n", n).with_fields(options);
     let session = store.open(settings.with_map("dirt", map)?, options.seed, monitor)?;
     let potential = session.model("potential", potential, options.on_error)?;
@@ -68,6 +72,11 @@ pub fn run_importance_sampling_stored(
 
 impl Storable for ImportanceResult {
     fn contents(&self) -> Result<Contents<'_>> {
+        check_room(
+            "the stored run",
+            Draws::quantiles_room(1, self.draws().len(), self.draws().dim())
+                + 2.0 * self.draws().len() as f64,
+        )?;
         let pairs = self.potentials().iter().zip(self.log_weights());
         let values = pairs.flat_map(|(potential, log_weight)| [-potential, *log_weight]).collect();
         let names = ["lp".into(), "log_weight".into()];
@@ -94,6 +103,7 @@ pub fn run_monte_carlo_stored(
     options: &MonteCarloOptions,
     monitor: &dyn Monitor,
 ) -> Result<MonteCarloResult, Stopped<MonteCarloResult>> {
+    check_room("n", numbers_in(&[COPIES, n, map.dim() + 1]))?;
     let settings = Settings::new("run_monte_carlo").with("n", n).with_fields(options);
     let session = store.open(settings.with_map("prior", map)?, options.seed, monitor)?;
     let qoi = session.quantity("qoi", qoi)?;
@@ -103,6 +113,7 @@ pub fn run_monte_carlo_stored(
 
 impl Storable for MonteCarloResult {
     fn contents(&self) -> Result<Contents<'_>> {
+        self.check_room()?;
         Contents::new(self.evaluations(), self.warnings())
             .with_table("qoi", Cow::Borrowed(self.draws()))
             .with_table("prior", Cow::Borrowed(self.xs()))

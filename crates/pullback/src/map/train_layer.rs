@@ -63,6 +63,7 @@ impl TrainLayer {
         let transport = if subset == self.starts_from {
             self.transport.leading(k)
         } else if self.transport.dim() == self.train.dim() {
+            self.train.check_room()?;
             Rosenblatt::new(self.train.reversed(), self.transport.defensive()).leading(k)
         } else {
             return Err(Error::invalid(

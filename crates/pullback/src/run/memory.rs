@@ -59,14 +59,15 @@ pub fn numbers_in(shape: &[usize]) -> f64 {
     shape.iter().map(|&side| side as f64).product()
 }
 
-/// Makes room for `more` numbers at the end of `values`, or blames `name`.
-pub fn reserve(name: &str, values: &mut Vec<f64>, more: usize) -> Result<()> {
-    if values.capacity() - values.len() >= more {
+/// Makes room for `more` entries at the end of `list`, or blames `name`.
+pub fn reserve<T>(name: &str, list: &mut Vec<T>, more: usize) -> Result<()> {
+    if list.capacity() - list.len() >= more {
         return Ok(());
     }
-    let growth = values.len().max(more);
-    check_room(name, growth as f64)?;
-    values.try_reserve_exact(growth).map_err(|_| ungranted(name, 8.0 * growth as f64))
+    let growth = list.len().max(more);
+    let bytes = numbers_in(&[growth, size_of::<T>()]);
+    check_room(name, bytes / 8.0)?;
+    list.try_reserve_exact(growth).map_err(|_| ungranted(name, bytes))
 }
 
 fn ungranted(name: &str, bytes: f64) -> Error {

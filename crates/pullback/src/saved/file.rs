@@ -177,8 +177,8 @@ fn read_header(source: &mut impl Read, len: u64) -> Result<(Metadata, Contents),
     if 8 + size > len {
         return Err(cut(8 + size));
     }
-    // Parsed, a byte of text can take a few numbers.
-    check_room("its header", 4.0 * size as f64).map_err(unloadable)?;
+    // Parsed, the laws of a prior take this many numbers for each byte.
+    check_room("its header", 10.0 * size as f64).map_err(unloadable)?;
     let mut text = vec![brace];
     source.take(size - 1).read_to_end(&mut text)?;
     let header: Metadata = serde_json::from_slice(&text).map_err(damaged)?;

@@ -9,7 +9,7 @@ use std::io::{self, BufReader, ErrorKind, Read, Seek, SeekFrom, Write};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::directory::{Directory, JOURNAL};
-use crate::run::Result;
+use crate::run::{Result, reserve};
 
 const BLOCK_HEAD: usize = 16;
 const RECORD_HEAD: usize = 21;
@@ -87,6 +87,8 @@ impl Journal {
             if len > room {
                 break;
             }
+            block.clear();
+            reserve("the journal", &mut block, len as usize).map_err(io::Error::other)?;
             block.resize(len as usize, 0);
             reader.read_exact(&mut block)?;
             if xxh3_64(&block) != sum {
@@ -102,6 +104,7 @@ impl Journal {
                 let first = numbers.first_chunk().map_or(0.0, |bytes| f64::from_le_bytes(*bytes));
                 let len = (numbers.len() / 8) as u32;
                 let is_settled = flags & OPTIONAL == 0;
+                reserve("the journal", &mut self.entries, 1).map_err(io::Error::other)?;
                 self.entries.push(Entry { key, first, offset, len, is_used: false, is_settled });
             }
         }

@@ -12,7 +12,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::contents::Account;
 use super::directory::{Directory, MANIFEST, PRIVATE, sync_names};
 use super::{Settings, Table};
-use crate::run::{Error, Result};
+use crate::run::{Error, Result, check_room, pack};
 
 /// The version of the format that is written, and the newest that is read.
 pub const FORMAT: u32 = 1;
@@ -110,13 +110,17 @@ impl Manifest {
     }
 }
 
-/// MessagePack keeps every bit of a number, and with names a field can be added later.
+/// The bytes that a store holds for `value`.
 pub fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
-    rmp_serde::to_vec_named(value)
-        .map_err(|error| Error::Failed(format!("the run cannot be stored: {error}")))
+    let bytes = pack(Vec::new(), value)
+        .map_err(|cause| Error::Failed(format!("the run cannot be stored: {cause}")))?;
+    // Whoever is shown the store gets a copy.
+    check_room("the stored run", bytes.len() as f64 / 8.0).map(|()| bytes)
 }
 
 pub fn decode<T: DeserializeOwned>(directory: &Directory, bytes: &[u8]) -> Result<T> {
+    // Lists grow by doubling, and a manifest's value is copied.
+    check_room("the stored run", 3.0 * bytes.len() as f64 / 8.0)?;
     rmp_serde::from_slice(bytes).map_err(|error| {
         directory.refusal(format!("was written by another version of pullback: {error}"))
     })

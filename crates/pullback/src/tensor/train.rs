@@ -126,9 +126,14 @@ impl TensorTrain {
         }
         let cores = cores_from_arrays(bases, arrays)?;
         let bases = Basis::for_each_variable(bases, cores.len())?;
-        let rooms = cores.iter().zip(&bases).map(|(core, &basis)| core.layer_room(basis));
-        check_room("the map", rooms.sum())?;
-        Ok(Self { grids: share(&bases, |basis| Arc::new(Grid::new(basis))), cores })
+        let train = Self { grids: share(&bases, |basis| Arc::new(Grid::new(basis))), cores };
+        train.check_room().map(|()| train)
+    }
+
+    /// Refuses a train whose layer would not fit in memory.
+    pub fn check_room(&self) -> Result<()> {
+        let pairs = self.cores.iter().zip(&self.grids);
+        check_room("the map", pairs.map(|(core, grid)| core.layer_room(grid.basis)).sum())
     }
 
     /// What [`Self::from_core_arrays`] takes.

@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::map::{Record, count_points};
 use crate::model::Model;
-use crate::run::{Error, Monitor, Result, Silent, check, for_each, thread_count, zeros};
+use crate::run::{
+    Error, Monitor, Result, Silent, check, check_room, for_each, thread_count, zeros,
+};
 use crate::tensor::{Basis, FunctionTrain};
 
 const MAX_RANK: usize = 256;
@@ -144,6 +146,8 @@ impl Ftt {
             return Err(Error::invalid("xs", "and the output differ in their number of points"));
         }
         let work: usize = self.train.cores.iter().map(|core| core.values.len()).sum();
+        // The first evaluation arranges a padded copy of the cores.
+        check_room("the FTT", 2.0 * work as f64)?;
         let round = (ROUND_WORK / work).max(1);
         let each = TASK_POINTS.min(round);
         let mut tasks = xs.chunks(each * self.dim()).zip(values.chunks_mut(each)).enumerate();
@@ -194,6 +198,8 @@ impl Ftt {
             return Err(Error::invalid("tolerance", reason));
         }
         let max_rank = check::at_least_one("max_rank", max_rank.unwrap_or(usize::MAX))?;
+        let values: usize = self.train.cores.iter().map(|core| core.values.len()).sum();
+        check_room("the FTT", values as f64)?;
         let (train, lost) = self.train.round(tolerance, max_rank);
         let report = FttReport { error: self.report.error + lost, ..self.report.clone() };
         Ok(Self { train, report })
