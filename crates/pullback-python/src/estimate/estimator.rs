@@ -1,5 +1,7 @@
 //! `pullback.SampleEstimator`, the base class of every result.
 
+use std::cell::OnceCell;
+use std::collections::HashMap;
 use std::fmt::Debug;
 use std::sync::Arc;
 
@@ -25,6 +27,8 @@ pub const REPR_ROWS: usize = 20;
 
 /// Any result, or a user's own draws.
 pub type Estimator = Arc<dyn SampleEstimator + Send + Sync>;
+/// The first coordinate of each name, once one has been looked up.
+type Places<'s> = OnceCell<HashMap<&'s str, usize>>;
 
 /// Estimates from draws. Every result is one; make your own from an array.
 ///
@@ -91,10 +95,11 @@ impl PySampleEstimator {
         self.compute(py, &shape, |estimator| estimator.running(what, stride))
     }
 
-    fn coordinate(&self, key: &Bound<'_, PyAny>) -> PyResult<usize> {
+    fn coordinate<'s>(&'s self, key: &Bound<'_, PyAny>, places: &Places<'s>) -> PyResult<usize> {
         let names = self.estimator.draws().names();
         let found = if let Ok(name) = key.cast::<PyString>() {
-            names.iter().position(|known| name == known.as_str())
+            let all = || names.iter().map(String::as_str).zip(0..names.len()).rev().collect();
+            name.to_str().ok().and_then(|name| places.get_or_init(all).get(name).copied())
         } else if key.is_instance_of::<pyo3::types::PyBool>() {
             return Err(wrong_type("coordinates", "names or indices", key));
         } else {
@@ -261,6 +266,7 @@ impl PySampleEstimator {
 
     /// An estimator of some coordinates, given as a name, an index, a slice or a list.
     fn block(&self, coordinates: &Bound<'_, PyAny>) -> PyResult<Self> {
+        let places = Places::new();
         let is_one = coordinates.is_instance_of::<PyString>()
             || coordinates.cast::<PyUntypedArray>().is_ok_and(|array| array.ndim() == 0);
         let indices: Vec<usize> = match (coordinates.cast::<PySlice>(), coordinates.try_iter()) {
@@ -274,11 +280,11 @@ impl PySampleEstimator {
                 check_room("coordinates", coordinates.len().unwrap_or(0).saturating_mul(2))?;
                 let index = |key: PyResult<_>| {
                     coordinates.py().check_signals()?;
-                    self.coordinate(&key?)
+                    self.coordinate(&key?, &places)
                 };
                 keys.map(index).collect::<PyResult<_>>()?
             }
-            _ => vec![self.coordinate(coordinates)?],
+            _ => vec![self.coordinate(coordinates, &places)?],
         };
         job::run(coordinates.py(), None, false, |_| self.estimator.block(&indices))
             .map(Self::from_samples)

@@ -107,7 +107,7 @@ impl MultilevelResult {
     /// Refuses a result whose summary and warnings would not fit in memory. The methods that return
     /// no `Result` take that for granted.
     pub fn check_room(&self) -> Result<()> {
-        let numbers = self.corners().map(|(_, draws)| draws.values().len() + 4 * draws.len());
+        let numbers = self.corners().map(|(_, draws)| draws.values().len() + 5 * draws.len());
         check_room("the summary of the draws", numbers.sum::<usize>() as f64)
     }
 
@@ -191,8 +191,10 @@ impl MultilevelResult {
             // Only the last of equal values has the distribution function's value there.
             atoms.reverse();
             atoms.dedup_by_key(|atom| atom.0);
+            let mut rising: Vec<f64> = atoms[1..].iter().map(|atom| atom.1).collect();
+            rising.sort_unstable_by(f64::total_cmp);
             for (row, &level) in levels.iter().enumerate() {
-                let short = atoms[1..].iter().filter(|atom| atom.1 < level).count();
+                let short = rising.partition_point(|&below| below < level);
                 quantiles[row * dim + at] = atoms[atoms.len() - 1 - short].0;
             }
         }
