@@ -18,7 +18,7 @@ from functools import partial
 
 import matplotlib.pyplot as plt
 import numpy as np
-from bad_values import spoiled
+from bad_values import HARMLESS, spoiled
 from good_calls import good_calls, gradient, log_density, same
 from isolation import faults
 
@@ -29,15 +29,20 @@ REFUSALS = (ValueError, TypeError, RuntimeError, OSError, MemoryError)
 SYNONYMS = {
     "count": "workers",
     "covariance": "the Gaussian",
+    "factor": "matmul",
     "forward": "the map",
     "inputs": "input",
-    "inverse_factor": "the inverse of the factor",
+    "inverse_factor": "the inverse of the factor|matmul",
+    "kernel": "covariance",
+    "levels": "level",
     "log_det": "the map",
+    "map": "covariance",
     "nodes": "node",
     "path": "store",
     "rs": "marginals",
     "size": "inputs",
     "subspace": "eigenvalues|eigenvectors",
+    "x": "inputs",
     "xs": "marginals",
     "ys": "y",
 }
@@ -95,7 +100,7 @@ def read_or_call(made, name):
     repr(value() if inspect.isroutine(value) else value)
 
 
-def trial(function, arguments, name, make):
+def trial(function, arguments, name, how, make):
     bad = make()
     if name in UNSAFE and UNSAFE[name](bad):
         return None
@@ -103,6 +108,11 @@ def trial(function, arguments, name, make):
         made = function(**{**arguments, name: bad})
     except REFUSALS as error:
         message = "\n".join([str(error), *getattr(error, "__notes__", [])])
+        if how.removeprefix("returns ").split(" after ")[0] in HARMLESS:
+            return f"the same numbers were refused: {message[:200]}"
+        # A function that is called with the wrong arguments raises its own exception.
+        if bad is len or isinstance(bad, pb.Piece):
+            return None
         # What does not match another argument may be refused under the name of that one.
         names = [*parameters(function), SYNONYMS.get(name, name), "The model was given"]
         is_named = re.search(rf"\b({'|'.join(names)})\b", message)
@@ -131,7 +141,9 @@ def main(share=1.0, seed=0, pattern=""):
                     for how, make in spoiled(arguments.get(name)):
                         label = f"{title}({name}: {how})"
                         if choice.random() < float(share) and re.search(pattern, label):
-                            trials.append((label, partial(trial, function, arguments, name, make)))
+                            trials.append(
+                                (label, partial(trial, function, arguments, name, how, make))
+                            )
         for label, complaint in faults(trials, room=1 << 30):
             print(label, ascii(complaint), flush=True)
     print(f"{len(trials)} trials")

@@ -11,6 +11,8 @@ import pullback as pb
 REALS = [0.0, -1.0, math.nan, math.inf, -math.inf, 1e308, -1e308, 1e155, 5e-324, 1e-200, 0.5]
 INTEGERS = [0, 1, -1, 3, 2**31 - 1, 2**31, 2**40, 2**62, 2**63, 2**64 - 1, 10**400]
 TEXTS = ["", "text", "a\0b", "\ud800", "é" * 5000]
+# The labels of changes that leave the numbers as they are.
+HARMLESS = ("strided", "as >f8", f"as {np.dtype(np.longdouble)}")
 LOOP = []
 LOOP.append(LOOP)
 # The last two stand for more numbers than any memory holds, and take no room themselves.
@@ -77,6 +79,7 @@ def array_changes():
         yield f"vast on axis {axis}", partial(vast, axis)
     for dtype in (str, complex, object, bool, np.float16, np.uint8, ">f8", "m8[s]", np.longdouble):
         yield f"as {np.dtype(dtype)}", lambda good, dtype=dtype: good.astype(dtype)
+    yield "strided", lambda good: np.stack([good, good], axis=-1)[..., 0]
     yield "transposed", np.transpose
     yield "flat", np.ravel
     yield "reversed", np.flip

@@ -202,6 +202,7 @@ def test_the_map_draws_from_the_density_that_it_reports(bimodal):
     weights = np.exp(two_modes(xs)) / proposal.eval_pdf(xs)
     assert abs(weights.mean() - 1) < Z_LIMIT * stats.sem(weights) < 0.05
     np.testing.assert_allclose(proposal.eval_pdf(xs), np.exp(-proposal.eval_potential(xs)))
+    assert (proposal.eval_potential(np.asfortranarray(xs)) == proposal.eval_potential(xs)).all()
     assert proposal.eval_pdf([[7.9, 7.9]]) > 0 == proposal.eval_pdf([[9.0, 0.0]])
 
 

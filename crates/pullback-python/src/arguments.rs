@@ -51,7 +51,8 @@ pub fn flag(name: &str, value: &Bound<'_, PyAny>) -> PyResult<bool> {
 
 /// A string.
 pub fn text(name: &str, value: &Bound<'_, PyAny>) -> PyResult<String> {
-    value.cast::<PyString>().map_err(|_| wrong_type(name, "a str", value))?.extract()
+    let text = value.cast::<PyString>().map_err(|_| wrong_type(name, "a str", value))?;
+    text.extract().map_err(|error| invalid(name, format!("is not valid Unicode: {error}")))
 }
 
 /// Anything that can be called.

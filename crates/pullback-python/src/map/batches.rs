@@ -132,9 +132,9 @@ impl PyMap {
             py.check_signals()?;
             let first = block * block_rows;
             let mut points = input.rows(first..first + out.len())?.to_output()?;
-            let points = points.as_mut_slice();
+            let points = &*points.as_mut_slice();
             job::run(py, threads, false, |monitor| {
-                apply(&*map, Direction::Inverse, None, Some(points), Some(out), monitor)
+                apply(&*map, Direction::Inverse, Some(points), None, Some(out), monitor)
                     .map_err(|error| counted_from(first, error))
             })?;
         }
