@@ -7,14 +7,15 @@ the reported standard error. It fails if a run says that it converged and is wro
 
 import argparse
 import sys
-import time
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
 from typing import Any
 
 import numpy as np
-from common import Array, print_header, print_row
+from common import QUIET, Array, print_header, print_row, timed
 from scipy import integrate, stats
 
 import pullback as pb
@@ -103,6 +104,8 @@ EVENTS = {
     "posterior, d = 2": after_data(2, 4.5),
     "posterior, d = 20": after_data(20, 6),
 }  # fmt: skip
+# The most seeds of events that take many seconds a run.
+SLOW = {"outside a ball, d = 20": 3}
 
 
 def subset_simulation(event: Event, evaluations: int, rng: np.random.Generator) -> float:
@@ -135,6 +138,41 @@ def root_mean_square(values: Any) -> float:
     return float(np.sqrt(np.mean(np.square(values))))
 
 
+@dataclass
+class Runs:
+    """One event at several seeds."""
+
+    evaluations: list[int]
+    errors: Array
+    gaps: Array
+    converged: Array
+    seconds: list[float]
+    subset_errors: Array | None
+
+
+def measure(event: Event, seeds: int) -> Runs:
+    prior, rng = pb.Gaussian(np.zeros(event.dim)), np.random.default_rng(1)
+    settings = {"log_likelihood": event.log_likelihood, "vectorized": True, **QUIET}
+    estimate = partial(pb.rare_event, event.response, event.threshold, prior, **settings)
+    runs, seconds = zip(
+        *(timed(partial(estimate, seed=seed)) for seed in range(seeds)), strict=True
+    )
+    evaluations = [run.evaluations for run in runs]
+    errors = np.array([run.probability / event.probability - 1 for run in runs])
+    gaps = np.abs(errors) * event.probability / [run.standard_error for run in runs]
+    others = None
+    if event.log_likelihood is None:
+        estimates = [subset_simulation(event, count, rng) for count in evaluations]
+        others = np.array(estimates) / event.probability - 1
+    return Runs(
+        evaluations, errors, gaps, np.array([run.converged for run in runs]), seconds, others
+    )
+
+
+def span(values: Any, form: str) -> str:
+    return " to ".join(dict.fromkeys(format(end(values), form) for end in (min, max)))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="parts of the names of the events to run")
@@ -142,31 +180,26 @@ def main() -> None:
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", pb.PullbackWarning)
     header = "Event", "Probability", "Most evaluations", "Error", "Subset simulation's error"
-    print_header(*header, "Converged", "Largest gap", "Seconds")
+    print_header(*header, "Converged", "Largest gap", "Most seconds")
     wrong = 0
-    for name, event in EVENTS.items():
-        if arguments.names and not any(part in name for part in arguments.names):
-            continue
-        prior, start = pb.Gaussian(np.zeros(event.dim)), time.process_time()
-        settings = {"log_likelihood": event.log_likelihood, "vectorized": True, "verbose": False}
-        runs = [
-            pb.rare_event(event.response, event.threshold, prior, seed=seed, threads=1, **settings)
-            for seed in range(arguments.seeds)
-        ]
-        seconds = (time.process_time() - start) / len(runs)
-        errors = np.array([run.probability / event.probability - 1 for run in runs])
-        gaps = np.abs(errors) * event.probability / [run.standard_error for run in runs]
-        converged = np.array([run.converged for run in runs])
+    chosen = [name for name in EVENTS if any(part in name for part in arguments.names or [""])]
+    # Events that differ only in their threshold share a row.
+    for title, names in groupby(chosen, lambda name: name.partition(", z =")[0]):
+        events = [EVENTS[name] for name in names]
+        found = [measure(event, min(arguments.seeds, SLOW.get(title, np.inf))) for event in events]
+        gaps = np.concatenate([runs.gaps for runs in found])
+        converged = np.concatenate([runs.converged for runs in found])
         wrong += np.sum(converged & (gaps > LARGEST_GAP))
-        other = ""
-        if event.log_likelihood is None:
-            rng = np.random.default_rng(1)
-            found = np.array([subset_simulation(event, run.evaluations, rng) for run in runs])
-            other = f"{root_mean_square(found / event.probability - 1):.0%}"
+        others = [runs.subset_errors for runs in found if runs.subset_errors is not None]
         print_row(
-            *[name, f"{event.probability:.0e}", f"{max(run.evaluations for run in runs):,}"],
-            *[f"{root_mean_square(errors):.1%}", other, f"{converged.sum()} of {len(runs)}"],
-            *[f"{gaps.max():.1f}", f"{seconds:.2f}"],
+            title.capitalize(),
+            span([event.probability for event in events], ".0e"),
+            f"{max(max(runs.evaluations) for runs in found):,}",
+            span([root_mean_square(runs.errors) for runs in found], ".1%"),
+            span(list(map(root_mean_square, others)), ".0%") if others else "",
+            f"{converged.sum()} of {len(converged)}",
+            f"{gaps.max():.1f}",
+            f"{max(max(runs.seconds) for runs in found):.1f}",
         )
     sys.exit(f"{wrong} runs were converged but wrong" if wrong else 0)
 
