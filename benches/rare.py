@@ -105,7 +105,7 @@ EVENTS = {
     "posterior, d = 20": after_data(20, 6),
 }  # fmt: skip
 # The most seeds of events that take many seconds a run.
-SLOW = {"outside a ball, d = 20": 3}
+SLOW = {"outside a ball, d = 20": 1}
 
 
 def subset_simulation(event: Event, evaluations: int, rng: np.random.Generator) -> float:

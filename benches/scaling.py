@@ -7,6 +7,7 @@ groups, and repeat the losses. The jobs are in benches/jobs.
 """
 
 import argparse
+import gc
 import importlib
 import sys
 import warnings
@@ -27,7 +28,12 @@ def measure(job: Job, sizes: dict[str, int], budget: float) -> list[float]:
     """The seconds of pullback, and of the baseline if there is one."""
     with scratch():
         works = job.prepare(**sizes)
-        return [best_time(work, budget) for work in (works if job.baseline else [works])]
+        # A collection in the middle of a plot would take longer than the plot.
+        gc.disable()
+        try:
+            return [best_time(work, budget) for work in (works if job.baseline else [works])]
+        finally:
+            gc.enable()
 
 
 @dataclass
