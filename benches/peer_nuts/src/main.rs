@@ -135,11 +135,11 @@ fn compare(target: &Target) -> Result<[[f64; 2]; 2]> {
 
 fn main() -> Result<()> {
     println!("| Target | d | ESS/s, nuts-rs | ESS/s, pullback | Ratio | ESS per 1000 gradients |");
-    println!("|---|---|---|---|---|---|");
+    println!("| --- | ---: | ---: | ---: | ---: | ---: |");
     for target in targets::all() {
         let [[theirs, their_yield], [ours, our_yield]] = compare(&target)?;
         println!(
-            "| {} | {} | {theirs:.0} | {ours:.0} | {:.2}× | {their_yield:.1}, {our_yield:.1} |",
+            "| {} | {} | {theirs:.0} | {ours:.0} | {:.2}x | {their_yield:.1}, {our_yield:.1} |",
             target.name,
             target.dim,
             ours / theirs
