@@ -12,6 +12,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.metadata import version
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -243,7 +244,7 @@ def cells(name: str, runs: list[Run]) -> list[str]:
     if len(answers) < len(runs):
         faults.append(f"{len(runs) - len(answers)} of {len(runs)} out of time")
     if (ess := min((answer.ess for answer in answers), default=ESS)) < ESS:
-        faults.append(f"only {ess:,.0f} effective draws")
+        faults.append(f"extrapolated from {ess:,.0f} effective draws")
     return [
         median(evaluations, ",.0f"),
         f"{evaluations.max():,.0f}" if len(runs) > 1 else "",
@@ -258,12 +259,15 @@ def cells(name: str, runs: list[Run]) -> list[str]:
 def compare(names: list[str], methods: list[str], seeds: range, seconds: float) -> None:
     packages = sorted({METHODS[method][1] for method in methods})
     print(", ".join(f"{package} {version(package)}" for package in packages))
-    print_header(*HEADER)
+    # A peer has one seed, and large batches only.
+    has_ours = any(METHODS[method][1] == "pullback" for method in methods)
+    shown = [has_ours or not title.startswith(("Worst", "In batches")) for title in HEADER]
+    print_header(*compress(HEADER, shown))
     for name in names:
         for method in methods:
             chosen = seeds if METHODS[method][1] == "pullback" else seeds[:1]
             runs = [measure(name, method, seed, seconds) for seed in chosen]
-            print_row(name, method, *cells(name, runs))
+            print_row(*compress([name, method, *cells(name, runs)], shown))
 
 
 def check_evidence_error(names: list[str], seeds: range) -> None:

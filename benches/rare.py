@@ -66,12 +66,12 @@ def after_data(dim: int, threshold: float) -> Event:
 
 EVENTS = {
     **{
-        f"sum, d = {dim}, z = {z}": Event(dim, along, z, tail(z))
+        f"sum, d = {dim}; z = {z}": Event(dim, along, z, tail(z))
         for dim in (2, 10, 100)
         for z in (3, 4, 5, 6, 7)
     },
     **{
-        f"two sides, d = {dim}": Event(dim, lambda xs: np.abs(along(xs)), 5, 2 * tail(5))
+        f"two sides; d = {dim}": Event(dim, lambda xs: np.abs(along(xs)), 5, 2 * tail(5))
         for dim in (2, 10, 100)
     },
     "unequal sides": Event(
@@ -101,8 +101,8 @@ EVENTS = {
         50, lambda xs: np.where(along(xs[:, 1:]) > 4, np.inf, xs[:, 0]), 5, tail(4) + tail(5)
     ),
     "sum, d = 1000": Event(1000, along, 5, tail(5)),
-    "posterior, d = 2": after_data(2, 4.5),
-    "posterior, d = 20": after_data(20, 6),
+    "under a posterior; d = 2": after_data(2, 4.5),
+    "under a posterior; d = 20": after_data(20, 6),
 }  # fmt: skip
 # The most seeds of events that take many seconds a run.
 SLOW = {"outside a ball, d = 20": 1}
@@ -180,11 +180,11 @@ def main() -> None:
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", pb.PullbackWarning)
     header = "Event", "Probability", "Most evaluations", "Error", "Subset simulation's error"
-    print_header(*header, "Converged", "Largest gap", "Most seconds")
+    print_header(*header, "Converged", "Most seconds")
     wrong = 0
     chosen = [name for name in EVENTS if any(part in name for part in arguments.names or [""])]
-    # Events that differ only in their threshold share a row.
-    for title, names in groupby(chosen, lambda name: name.partition(", z =")[0]):
+    # Events whose names differ only after a semicolon share a row.
+    for title, names in groupby(chosen, lambda name: name.partition(";")[0]):
         events = [EVENTS[name] for name in names]
         found = [measure(event, min(arguments.seeds, SLOW.get(title, np.inf))) for event in events]
         gaps = np.concatenate([runs.gaps for runs in found])
@@ -198,8 +198,7 @@ def main() -> None:
             span([root_mean_square(runs.errors) for runs in found], ".1%"),
             span(list(map(root_mean_square, others)), ".0%") if others else "",
             f"{converged.sum()} of {len(converged)}",
-            f"{gaps.max():.1f}",
-            f"{max(max(runs.seconds) for runs in found):.1f}",
+            f"{np.ceil(max(max(runs.seconds) for runs in found)):.0f}",
         )
     sys.exit(f"{wrong} runs were converged but wrong" if wrong else 0)
 

@@ -82,9 +82,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         ("DILI without momentum", DILIKernel::new().without_momentum().into(), 10),
     ];
     println!(
-        "| Sampler | d | Time of log L | Its ESS per 1000 evaluations | The worst coefficient's |"
+        "| Sampler | Time of log L | Its ESS per 1000 evaluations | The worst coefficient's |"
     );
-    println!("| --- | ---: | ---: | ---: | ---: |");
+    println!("| --- | ---: | ---: | ---: |");
     for (name, kernel, saving) in &samplers {
         let thin = (steps / saving / DRAWS).max(1);
         let options = ChainOptions {
@@ -92,6 +92,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             burn_in: Some(burn_in / saving),
             ..ChainOptions::new(steps / saving / thin)
         };
+        // Each cell has a figure for each dimension.
+        let mut cells = [const { Vec::new() }; 3];
         for &dim in dims {
             let once = |seed| {
                 run(kernel, dim, *name == FROM_MODE, ChainOptions { seed: Some(seed), ..options })
@@ -99,11 +101,11 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             let all: Result<Vec<Mixing>> =
                 with_threads(Some(1), || (1..=runs as u64).map(once).collect())?;
             let all = all?;
-            let time = mean_and_error(all.iter().map(|run| run.time), 1);
-            let [whole, worst] =
-                [0, 1].map(|at| mean_and_error(all.iter().map(|run| run.yields[at]), 2));
-            println!("| {name} | {dim} | {time} | {whole} | {worst} |");
+            cells[0].push(mean_and_error(all.iter().map(|run| run.time), 1));
+            cells[1].push(mean_and_error(all.iter().map(|run| run.yields[0]), 1));
+            cells[2].push(mean_and_error(all.iter().map(|run| run.yields[1]), 2));
         }
+        println!("| {name} | {} |", cells.map(|cell| cell.join(", ")).join(" | "));
     }
     Ok(())
 }
