@@ -39,6 +39,7 @@ SYNONYMS = {
     "map": "covariance",
     "nodes": "node",
     "path": "store",
+    "potential": "the piece",
     "rs": "marginals",
     "size": "inputs",
     "subspace": "eigenvalues|eigenvectors",
