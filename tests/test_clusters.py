@@ -59,6 +59,13 @@ def test_a_run_that_fails_leaves_no_task_on_dask(client, tmp_path):
     assert len(model.processes("call")) < 150
 
 
+def test_runs_that_fail_while_results_arrive_leave_the_client_usable(client):
+    for _ in range(10):
+        with pytest.raises(ZeroDivisionError):
+            weigh(lambda xs: 1 / 0, 40, executor=client)
+    assert client.submit(abs, -1).result(60) == 1
+
+
 def test_a_dask_client_that_closes_ends_the_run(client, tmp_path):
     model = Logged(tmp_path / "log", seconds=0.05)
     with Client(client.scheduler.address, set_as_default=False) as own:

@@ -1,8 +1,9 @@
 """A Dask client as an executor that takes many tasks at once."""
 
 import asyncio
+import contextlib
 from collections.abc import Callable
-from concurrent.futures import Executor, Future
+from concurrent.futures import Executor, Future, InvalidStateError
 from typing import Any
 
 
@@ -20,11 +21,22 @@ class Cluster(Executor):
         return bool(self._client.status == "closed")
 
     def submit_all(self, run: Callable[[Any], Any], tasks: list[Any]) -> list[Future[Any]]:
-        """Dask drops a task once its future here is cancelled, since nothing else refers to it."""
-        loop = self._client.loop.asyncio_loop
-        sent = self._client.map(run, tasks, pure=False)
-        return [asyncio.run_coroutine_threadsafe(_outcome(future), loop) for future in sent]
+        return [self._twin(sent) for sent in self._client.map(run, tasks, pure=False)]
+
+    def _twin(self, sent: Any) -> Future[Any]:
+        """Cancelling it drops the task. The coroutine must run on, since it may share its request
+        for the result with the client's other work."""
+        future: Future[Any] = Future()
+        future.add_done_callback(lambda _: sent.done() or sent.release())
+        self._client.loop.add_callback(_relay, sent, future)
+        return future
 
 
-async def _outcome(future: Any) -> Any:
-    return await future
+async def _relay(sent: Any, future: Future[Any]) -> None:
+    with contextlib.suppress(InvalidStateError):
+        try:
+            future.set_result(await sent)
+        except asyncio.CancelledError:
+            future.cancel()
+        except Exception as error:
+            future.set_exception(error)
