@@ -85,6 +85,7 @@ def test_any_layout_gives_the_exact_values_and_is_left_alone(prior, layout):
         (np.zeros((1, 2, 3)), ValueError, "rs must have shape"),
         ([[0, 0, 0], [0, 0, np.nan]], ValueError, "rs must be finite, but row 1, column 2"),
         (np.ma.masked_equal(RS, 3), ValueError, "rs must be finite, but row 1, column 0"),
+        (list(np.ma.masked_equal(RS, 3)), ValueError, "rs must be finite, but row 1, column 0"),
         (np.broadcast_to(0.0, (2**55, 3)), ValueError, "rs is too large"),
     ],
 )

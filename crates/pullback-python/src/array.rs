@@ -15,10 +15,13 @@ use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::pyclass::boolean_struct::True;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PySlice, PyType};
+use pyo3::types::{PyList, PySequence, PySlice, PyTuple, PyType};
 
 use crate::arguments;
 use crate::error::{check_room, invalid, to_python};
+
+/// No argument has more than (chain, draw, d).
+const MOST_AXES: usize = 3;
 
 /// A float64 array of any shape.
 pub type Array<'py> = Bound<'py, PyArrayDyn<f64>>;
@@ -265,15 +268,7 @@ fn as_plain_array<'py>(
     value: &Bound<'py, PyAny>,
 ) -> PyResult<Bound<'py, PyUntypedArray>> {
     static ASARRAY: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    static MASKED_ARRAY: PyOnceLock<Py<PyType>> = PyOnceLock::new();
-    let py = value.py();
-    // `asarray` would drop the mask, and pass off whatever lies under it as a number.
-    if value.is_instance_of::<PyUntypedArray>()
-        && value.is_instance(MASKED_ARRAY.import(py, "numpy.ma", "MaskedArray")?)?
-    {
-        let arguments = (value.getattr("mask")?, f64::NAN, value.getattr("data")?);
-        return Ok(py.import("numpy")?.call_method1("where", arguments)?.cast_into()?);
-    }
+    let (py, value) = (value.py(), unmasked(value, MOST_AXES)?);
     match ASARRAY.import(py, "numpy", "asarray")?.call1((value,)) {
         Ok(array) => Ok(array.cast_into()?),
         Err(error) if error.is_instance_of::<PyValueError>(py) => Err(invalid(
@@ -285,4 +280,30 @@ fn as_plain_array<'py>(
             Err(error)
         }
     }
+}
+
+/// `value` with NaN for what is masked, also in lists so many `levels` down. `asarray` would drop
+/// the mask, and pass off whatever lies under it as a number.
+fn unmasked<'py>(value: &Bound<'py, PyAny>, levels: usize) -> PyResult<Bound<'py, PyAny>> {
+    static MASKED_ARRAY: PyOnceLock<Py<PyType>> = PyOnceLock::new();
+    let py = value.py();
+    if value.is_instance_of::<PyUntypedArray>()
+        && !value.is_exact_instance_of::<PyUntypedArray>()
+        && value.is_instance(MASKED_ARRAY.import(py, "numpy.ma", "MaskedArray")?)?
+    {
+        let arguments = (value.getattr("mask")?, f64::NAN, value.getattr("data")?);
+        return py.import("numpy")?.call_method1("where", arguments);
+    }
+    let mut copy: Option<Bound<'py, PyList>> = None;
+    if levels > 0 && (value.is_instance_of::<PyList>() || value.is_instance_of::<PyTuple>()) {
+        for (at, item) in value.try_iter()?.enumerate() {
+            let item = item?;
+            let plain = unmasked(&item, levels - 1)?;
+            if !plain.is(&item) {
+                let list = copy.take().map_or_else(|| value.cast::<PySequence>()?.to_list(), Ok)?;
+                copy.insert(list).set_item(at, plain)?;
+            }
+        }
+    }
+    Ok(copy.map_or_else(|| value.clone(), Bound::into_any))
 }
