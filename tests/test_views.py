@@ -180,6 +180,18 @@ def test_weighted_draws_are_resampled_and_say_so():
     np.testing.assert_array_equal(-data.sample_stats["lp"][0], remote.potential(xs))
 
 
+@pytest.mark.filterwarnings("ignore::pullback.PullbackWarning")
+def test_each_term_of_a_multilevel_estimate_is_a_group_and_none_is_a_posterior():
+    levels = [lambda xs, h=h: xs * (1 - h) for h in (0.5, 0.25)]
+    estimator = pb.MultilevelMonteCarlo(levels, PRIOR, costs=[1, 4], vectorized=True, **QUIET)
+    result = estimator.run(num_samples=200)
+    data = result.to_arviz()
+    means = [data[f"term_{level}"]["qoi"].mean(["chain", "draw"]) for level in range(2)]
+    np.testing.assert_allclose(sum(means), result.mean())
+    assert list(arviz.summary(data, group="term_1", kind="stats").index) == result.names
+    assert not hasattr(data, "posterior")
+
+
 def test_every_name_gets_an_array_of_its_own():
     names = [*NAMES, "m/s", "chain", "v", "v[0]", "v[1]", "w[0]", "w_dim_0", "", "a", "a", "A"]
     draws = np.broadcast_to(np.arange(len(names)), (2, 5, len(names)))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._pullback import SampleEstimator, __version__, _resample, _variables
+from .._pullback import MultilevelResult, SampleEstimator, __version__, _resample, _variables
 from . import require
 
 # With fewer, resampling would round the weights visibly.
@@ -13,8 +13,6 @@ LEAST_RESAMPLED = 1000
 
 
 def to_arviz(result: SampleEstimator) -> Any:
-    arviz = require("arviz", "to_arviz()", "arviz")
-    xarray = require("xarray", "to_arviz()", "arviz")
     shape, attributes = result.draws.shape[:2], _provenance(result)
     rows = _resample(result, max(len(result.xs), LEAST_RESAMPLED))
     if rows is not None:
@@ -23,17 +21,39 @@ def to_arviz(result: SampleEstimator) -> Any:
     def group(names: list[str], table: Any) -> Any:
         table = np.reshape(table, (shape[0] * shape[1], len(names)))
         table = table.reshape(*shape, len(names)).copy() if rows is None else table[rows][None]
-        dataset = xarray.Dataset(_arrays(names, table), attrs=attributes)
-        return dataset.assign_coords({axis: np.arange(n) for axis, n in dataset.sizes.items()})
+        return _dataset(names, table, attributes)
 
     groups = {"posterior": group(result.names, result.draws)}
     if (potentials := getattr(result, "potentials", None)) is not None:
         groups["sample_stats"] = group(["lp"], -potentials)
     if (qoi := getattr(result, "qoi", None)) is not None:
         groups["qoi"] = group(qoi.names, qoi.draws)
-    if arviz.__version__.startswith("0."):
+    return _gathered(groups)
+
+
+def terms_to_arviz(result: MultilevelResult) -> Any:
+    """No group is a `posterior`, since only the sum of their means estimates anything."""
+    groups, attributes = {}, _provenance(result)
+    for term, index in enumerate(result.table["index"]):
+        name = "_".join(map(str, ["term", *index]))
+        groups[name] = _dataset(result.names, result.corrections(term), attributes)
+    return _gathered(groups)
+
+
+def _library(name: str) -> Any:
+    require("arviz", "to_arviz()", "arviz")
+    return require(name, "to_arviz()", "arviz")
+
+
+def _dataset(names: list[str], table: Any, attributes: dict[str, Any]) -> Any:
+    dataset = _library("xarray").Dataset(_arrays(names, table), attrs=attributes)
+    return dataset.assign_coords({axis: np.arange(n) for axis, n in dataset.sizes.items()})
+
+
+def _gathered(groups: dict[str, Any]) -> Any:
+    if (arviz := _library("arviz")).__version__.startswith("0."):
         return arviz.InferenceData(**groups)
-    return xarray.DataTree.from_dict(groups)
+    return _library("xarray").DataTree.from_dict(groups)
 
 
 def _arrays(names: list[str], table: Any) -> dict[str, tuple[tuple[str, ...], Any]]:
@@ -52,7 +72,7 @@ def _arrays(names: list[str], table: Any) -> dict[str, tuple[tuple[str, ...], An
     return arrays
 
 
-def _provenance(result: SampleEstimator) -> dict[str, Any]:
+def _provenance(result: SampleEstimator | MultilevelResult) -> dict[str, Any]:
     found = {"inference_library": "pullback", "inference_library_version": __version__}
     numbers = ["evaluations", "log_evidence", "log_evidence_error"]
     known: dict[str, Any] = {name: getattr(result, name, None) for name in numbers}

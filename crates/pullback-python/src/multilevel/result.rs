@@ -209,6 +209,12 @@ impl PyMultilevelResult {
         crate::views::show(this.py(), ("levels", "plot"), (this, entry))
     }
 
+    /// Each term's corrections as a group of ArviZ's data, such as `term_1`. Their means add up to
+    /// the estimate, so there is no `posterior`.
+    fn to_arviz<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
+        crate::views::show(this.py(), ("export", "terms_to_arviz"), (this,))
+    }
+
     fn __repr__(&self, py: Python<'_>) -> String {
         let brief = |summary: PySummary| summary.0.truncated(REPR_ROWS).to_string();
         let summary = self.summary(py).map_or_else(|error| error.value(py).to_string(), brief);
