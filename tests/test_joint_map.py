@@ -204,8 +204,8 @@ def test_a_stored_build_resumes_without_repeating_its_runs(joint, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         pb.JointMap(lambda xs: forward(xs, 1000), PRIOR, 0.2, **options)
     resumed = pb.JointMap(lambda xs: forward(xs, np.inf), PRIOR, 0.2, **options)
-    # One run counts the data, and one checks the model against the store.
-    assert sum(seen) <= joint.evaluations + 2
+    # One run counts the data, and a few check the model against the store.
+    assert sum(seen) <= joint.evaluations + 2 + 2 * np.log2(joint.evaluations / 16)
     for copy in (resumed, pb.load(tmp_path / "run").map):
         assert np.array_equal(copy.random(20, 1), joint.random(20, 1))
 

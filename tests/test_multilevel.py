@@ -182,8 +182,8 @@ def test_a_store_resumes_with_the_costs_that_it_timed(method, tmp_path):
         run(store=tmp_path / "run")
     limit[0] = np.inf
     resumed = run(store=tmp_path / "run")
-    # One stored point is evaluated again, to see that the model is the same.
-    assert len(given) == resumed.evaluations[1] + 1
+    # A few stored points are evaluated again, to see that the model is the same.
+    assert 1 <= len(given) - resumed.evaluations[1] <= 1 + 2 * np.log2(len(given) / 16)
     assert np.array_equal(resumed.costs, caught.value.partial_result.costs)
     assert repr(resumed) == repr(run(costs=resumed.costs))
     assert repr(resumed) == repr(pb.load(tmp_path / "run").result())

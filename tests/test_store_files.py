@@ -154,7 +154,7 @@ print(peak() - before)
         ("prior was", {"prior": pb.Prior({"a": pb.Normal(0, 1), "b": pb.Normal(1, 2.001)})}),
         ("prior was", {"prior": pb.Prior({"a": pb.Normal(0, 1), "c": pb.Normal(1, 2)})}),
         ("another model: at .* the model gave", {"model": lambda x: standard_normal(x) - 1000}),
-        ("another model: .* now gives -inf", {"model": lambda x: np.nan * x[:, 0]}),
+        ("another model: .* now gives NaN", {"model": lambda x: np.nan * x[:, 0]}),
         ("another model: at .* qoi gave", {"qoi": np.sin}),
     ],
 )
@@ -273,8 +273,9 @@ def test_a_store_of_the_first_format_is_read_and_resumed(tmp_path):
     assert_allclose(loaded.draws, expected.draws[:, :30], rtol=1e-12)
     resumed = chains(store, lambda xs: points.extend(xs) or standard_normal(xs))
     assert_allclose(resumed.draws, expected.draws, rtol=1e-12)
-    # On a processor that rounds otherwise, the journal's 20 evaluations are made again.
-    assert resumed.evaluations == expected.evaluations and len(points) in (21, 41)
+    # Three points check the model. On a processor that rounds otherwise, the journal's 20
+    # evaluations are made again.
+    assert resumed.evaluations == expected.evaluations and len(points) in (23, 43)
 
 
 def test_a_prior_that_moves_by_little_of_its_location_is_another(tmp_path):

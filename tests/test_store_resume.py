@@ -58,6 +58,11 @@ def numbers(result):
     return result.random(50, seed=1) if isinstance(result, pb.Map) else result.draws
 
 
+def unchecked(path):
+    """A store that evaluates no point again to check the model, so that the counts are exact."""
+    return pb.Store(path, tolerance=np.inf)
+
+
 def in_python(program, *arguments):
     """Starts `program` in a new interpreter, with this module's names."""
     command = [sys.executable, "-c", f"from test_store_resume import *\n{program}", *arguments]
@@ -65,20 +70,23 @@ def in_python(program, *arguments):
 
 
 @every_method
-def test_every_method_resumes_without_a_seed_and_then_returns_its_result(method, tmp_path):
+@pytest.mark.parametrize("store", [str, unchecked])
+def test_every_method_resumes_without_a_seed_and_then_returns_its_result(method, store, tmp_path):
     whole = method(Counted(), **QUIET).evaluations
     first, second, third = Counted(whole // 3), Counted(), Counted()
     with pytest.raises(KeyboardInterrupt):
         method(first, store=tmp_path, verbose=False)
     assert pb.load(tmp_path).status == "stopped"
-    resumed = method(second, store=str(tmp_path), threads=3, verbose=False)
+    resumed = method(second, store=store(tmp_path), threads=3, verbose=False)
     loaded = pb.load(tmp_path)
     expected = method(Counted(), seed=loaded.seed, verbose=False)
-    for found in [resumed, method(third, store=tmp_path, verbose=False), loaded.result()]:
+    for found in [resumed, method(third, store=store(tmp_path), verbose=False), loaded.result()]:
         assert type(found) is type(expected) and found.evaluations == expected.evaluations
         assert_array_equal(numbers(found), numbers(expected))
-    # Each later call evaluates one stored point again, and nothing else twice.
-    assert (first.count + second.count, third.count) == (resumed.evaluations + 1, 1)
+    # Nothing is evaluated twice, but for the few points with which a later call checks the model.
+    # Chains have two sets of them: among their draws, and among what they replay.
+    for checks in first.count + second.count - resumed.evaluations, third.count:
+        assert checks == 0 if store is unchecked else 1 <= checks <= 2 + 4 * np.log2(whole / 16)
     assert (loaded.status, loaded.evaluations) == ("finished", expected.evaluations)
 
 
@@ -124,8 +132,8 @@ def test_sample_shows_its_draws_while_it_runs(tmp_path):
 def test_a_prior_that_cannot_be_saved_still_gives_the_finished_result_its_map(tmp_path):
     prior = pb.Prior([pb.Normal(0, 1), pytest.importorskip("scipy.stats").rice(1.0)])
     expected, model = pb.sample(banana, prior, ess=400, store=tmp_path, **QUIET), Counted()
-    found = pb.sample(model, prior, ess=400, store=tmp_path, **QUIET)
-    assert model.count == 1 and pb.load(tmp_path).map is None
+    found = pb.sample(model, prior, ess=400, store=unchecked(tmp_path), **QUIET)
+    assert model.count == 0 and pb.load(tmp_path).map is None
     assert_array_equal(found.map.random(5, seed=1), expected.map.random(5, seed=1))
     assert_array_equal(pb.load(tmp_path).draws, expected.draws)
 
@@ -201,9 +209,9 @@ def test_rejected_errors_are_not_met_again_but_a_raised_one_is_tried_again(tmp_p
     expected = sample(crashing(Counted()), on_error="reject", **QUIET)
     with pytest.raises(KeyboardInterrupt):
         sample(crashing(models[0]), on_error="reject", store=tmp_path / "a", **QUIET)
-    found = sample(crashing(models[1]), on_error="reject", store=tmp_path / "a", **QUIET)
+    found = sample(crashing(models[1]), on_error="reject", store=unchecked(tmp_path / "a"), **QUIET)
     assert found.warnings == expected.warnings and "failed at" in found.warnings[0]
-    assert models[0].count + models[1].count == expected.evaluations + 1
+    assert models[0].count + models[1].count == expected.evaluations
 
     with pytest.raises(MemoryError):
         sample(Counted(700, MemoryError), store=tmp_path / "b", **QUIET)
@@ -216,7 +224,7 @@ def test_ctrl_c_keeps_the_work_in_burn_in_and_in_sampling(burn_in, tmp_path):
         if now.step == 500:
             threading.Timer(0, _thread.interrupt_main).start()
 
-    settings = {"num_samples": 10**9, "burn_in": burn_in, "on_error": "reject", "chains": 2}
+    settings = {"num_samples": 10**7, "burn_in": burn_in, "on_error": "reject", "chains": 2}
     with pytest.raises(KeyboardInterrupt) as caught:
         run(normal_problem(2), walk(1.0), store=tmp_path, callback=press, **settings)
     partial, model = caught.value.partial_result, Counted()
@@ -227,8 +235,8 @@ def test_ctrl_c_keeps_the_work_in_burn_in_and_in_sampling(burn_in, tmp_path):
         lambda xs: 0 * model(xs) + standard_normal(xs), 2, np.negative, vectorized=True
     )
     stop = lambda now: now.step >= 500  # noqa: E731
-    run(problem, walk(1.0), store=tmp_path, callback=stop, **settings)
-    assert model.count <= 3
+    run(problem, walk(1.0), store=unchecked(tmp_path), callback=stop, **settings)
+    assert model.count <= 2
 
 
 @pytest.mark.skipif(os.name != "posix", reason="it needs signals and fork")
@@ -242,7 +250,7 @@ class TestProcesses:
             assert counts["same"] == counts["runs"]
             # A kill costs 10 ms of evaluations, the call in flight and the check of the model.
             in_flight = 500 if counts["method"] == "dirt" else 1
-            assert counts["repeated"] <= counts["kills"] * (50 + in_flight + 1), counts
+            assert counts["repeated"] <= counts["kills"] * (50 + in_flight + 16), counts
 
     def test_sigterm_closes_the_store_and_the_lock_dies_with_its_process(self, tmp_path):
         program = """
@@ -270,11 +278,12 @@ METHODS["one chain"](waiting, store=sys.argv[1], on_error="reject", **QUIET)
                         chain(banana, store=store, **settings)
                     child.send_signal(number)
                     assert child.wait() == status
-                    assert_array_equal(chain(model, store=store, **settings).xs, expected.xs)
+                    resumed = chain(model, store=unchecked(store), **settings)
+                    assert_array_equal(resumed.xs, expected.xs)
                 finally:
                     child.kill()
                     os.kill(orphan, signal.SIGKILL)
-            assert number == signal.SIGKILL or model.count == expected.evaluations - 200 + 1
+            assert number == signal.SIGKILL or model.count == expected.evaluations - 200
         assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
 
     @pytest.mark.parametrize("method", ["sample", "run_irt_pcn", "one chain"])

@@ -278,7 +278,8 @@ def test_a_stored_run_keeps_each_point_and_knows_its_model(tmp_path):
         with pytest.raises(RuntimeError, match="crash"):
             pb.sample(model, NORMAL, store=store, **QUICK)
         result = pb.sample(model, NORMAL, store=store, **QUICK)
-        assert len(mock.queries) == result.evaluations + 2  # the crash, and the check of the model
+        # The crash, and the check of the model: the last point, and four of the 69 before.
+        assert len(mock.queries) == result.evaluations + 1 + 5
         offset = 1
         with pytest.raises(ValueError, match="another model"):
             pb.sample(model, NORMAL, store=store, **QUICK)

@@ -318,10 +318,9 @@ def test_a_kill_within_a_slow_batch_loses_only_the_points_in_flight(tmp_path):
         # A copy of the store is what a kill at this moment would leave.
         copy = shutil.copytree(store, tmp_path / f"copy{next(attempts)}")
         later = Logged(copy.with_suffix(".log"))
-        result = weigh(later, 60, executor=Inline(), store=copy)
+        result = weigh(later, 60, executor=Inline(), store=pb.Store(copy, tolerance=np.inf))
         np.testing.assert_array_equal(result.log_weights, expected)
-        # One stored point is evaluated again, to check that the model is the same.
-        return len(later.processes("call")) == 60 - (len(model.processes("call")) - 2) + 1
+        return len(later.processes("call")) == 60 - (len(model.processes("call")) - 2)
 
     with subprocess.Popen(command, env=remote.ENVIRONMENT) as run:
         try:

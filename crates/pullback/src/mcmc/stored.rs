@@ -126,6 +126,9 @@ impl<K: TransitionKernel + Debug> MultiChainMCMC<'_, K> {
     ) -> Result<StoredRun, Stopped<StoredRun>> {
         let model = session.model("the model", self.problem.model(), self.options.on_error)?;
         let qoi = self.problem.qoi().map(|qoi| session.quantity("qoi", qoi)).transpose()?;
+        if self.keeps_points {
+            session.try_draws(&self.problem, &model, qoi.as_ref())?;
+        }
         let problem = self.problem.with_model(&model);
         let sampler = MultiChainMCMC {
             problem: qoi.as_ref().map_or(problem, |qoi| problem.with_qoi(qoi)),

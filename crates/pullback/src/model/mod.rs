@@ -4,6 +4,7 @@ mod evaluator;
 mod function;
 mod gaussian_likelihood;
 pub mod graph;
+mod implied;
 mod problem;
 mod pulled_back_values;
 mod states;

@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use crate::run::{Error, Result};
 
@@ -64,7 +65,7 @@ impl Directory {
             file.sync_data()?;
         }
         drop(file);
-        fs::rename(&temporary, path)
+        despite_readers(|| fs::rename(&temporary, path))
     }
 
     /// `reason` continues a sentence that begins with the store's path.
@@ -80,6 +81,23 @@ impl Directory {
 
     pub fn failure(&self, error: io::Error) -> Error {
         Error::file(&self.root, error)
+    }
+}
+
+/// Windows refuses to replace or remove a file that xarray or a virus scanner has open for a moment.
+pub fn despite_readers(change: impl Fn() -> io::Result<()>) -> io::Result<()> {
+    const PATIENCE: Duration = Duration::from_secs(10);
+    /// Access denied, a sharing violation, and a directory that is not yet empty.
+    const IN_USE: [i32; 3] = [5, 32, 145];
+    let is_in_use = |error: &io::Error| error.raw_os_error().is_some_and(|n| IN_USE.contains(&n));
+    let began = Instant::now();
+    loop {
+        match change() {
+            Err(error) if cfg!(windows) && is_in_use(&error) && began.elapsed() < PATIENCE => {
+                std::thread::sleep(Duration::from_millis(20));
+            }
+            outcome => return outcome,
+        }
     }
 }
 

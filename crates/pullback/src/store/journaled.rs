@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 
+use super::examiner::{Answer, Examiner};
 use super::ledger::Ledger;
 use crate::model::{
     Extra, Finished, Model, OnError, Quantity, Workers, called_like, check_quantity_width,
@@ -23,7 +24,7 @@ pub struct Channel<'a> {
     ledger: &'a Mutex<Ledger>,
     index: usize,
     salt: u64,
-    on_error: OnError,
+    pub examiner: Examiner<'a>,
 }
 
 /// What is asked of a model.
@@ -53,8 +54,8 @@ fn failed_before() -> Error {
 }
 
 impl<'a> Channel<'a> {
-    pub fn new(ledger: &'a Mutex<Ledger>, index: usize, name: &str, on_error: OnError) -> Self {
-        Self { ledger, index, salt: xxh3_64(name.as_bytes()), on_error }
+    pub fn new(ledger: &'a Mutex<Ledger>, index: usize, examiner: Examiner<'a>) -> Self {
+        Self { ledger, index, salt: xxh3_64(examiner.name.as_bytes()), examiner }
     }
 
     fn ledger(&self) -> MutexGuard<'a, Ledger> {
@@ -64,6 +65,33 @@ impl<'a> Channel<'a> {
     #[inline]
     fn key(&self, points: &[f64], extra: Extra) -> u128 {
         xxh3_128_with_seed(bytemuck::cast_slice(points), self.salt ^ extra as u64)
+    }
+
+    /// Uses up the journal's entry for `points`, appends its numbers to `row` and returns its index.
+    fn take(
+        &self,
+        ledger: &mut Ledger,
+        (call, points): (Call, &[f64]),
+        row: &mut Vec<f64>,
+    ) -> Result<Option<usize>> {
+        let start = row.len();
+        let entry = ledger.journal.take(self.key(points, call.extra), row)?;
+        if row.len() > start && !call.is_hessian_action() {
+            self.examiner.note_replayed(points, &row[start..]);
+        }
+        Ok(entry)
+    }
+
+    /// What the journal knows of `point`, which it keeps for a replay.
+    pub fn recall(&self, point: &[f64]) -> Result<Option<Answer>> {
+        let (journal, mut row) = (&mut self.ledger().journal, Vec::new());
+        for extra in [Extra::Nothing, Extra::Gradient, Extra::Residuals] {
+            if let Some(entry) = journal.take(self.key(point, extra), &mut row)? {
+                journal.put_back(entry);
+                break;
+            }
+        }
+        Ok((!row.is_empty()).then(|| self.examiner.answer(point, &row)))
     }
 
     /// Writes a row for each point into the empty `rows`.
@@ -77,6 +105,7 @@ impl<'a> Channel<'a> {
         }
         ledger.permit(call.is_alone)?;
         drop(ledger);
+        self.examiner.try_replayed()?;
         let outcome = compute(call.points, rows);
         self.record(call, outcome.as_ref().map(|()| &rows[..]), None)?;
         outcome
@@ -91,13 +120,13 @@ impl<'a> Channel<'a> {
         compute: &Compute,
     ) -> Result<()> {
         // This finds a single point, or a batch that failed as a whole.
-        if ledger.journal.take(self.key(call.points, call.extra), rows)?.is_some() {
+        if self.take(&mut ledger, (call, call.points), rows)?.is_some() {
             return if rows.is_empty() { Err(failed_before()) } else { Ok(()) };
         }
         let (mut known, mut missing, mut taken) = (Vec::new(), Vec::new(), Vec::new());
         for point in call.points.chunks_exact(call.dim) {
             let start = known.len();
-            let entry = ledger.journal.take(self.key(point, call.extra), &mut known)?;
+            let entry = self.take(&mut ledger, (call, point), &mut known)?;
             missing.extend(point.iter().filter(|_| entry.is_none()));
             taken.push(entry.map(|entry| (entry, start..known.len())));
         }
@@ -107,6 +136,7 @@ impl<'a> Channel<'a> {
         } else if !missing.is_empty() {
             ledger.permit(call.is_alone)?;
             drop(ledger);
+            self.examiner.try_replayed()?;
             outcome = compute(&missing, &mut fresh);
             match &outcome {
                 Ok(()) => self.record(Call { points: &missing, ..call }, Ok(&fresh), None),
@@ -151,7 +181,7 @@ impl<'a> Channel<'a> {
                     ledger.witness(self.index, call.points, call.dim, rows, outputs);
                 }
             }
-            Err(Error::Model { .. }) if self.on_error == OnError::Reject => {
+            Err(Error::Model { .. }) if self.examiner.on_error == OnError::Reject => {
                 ledger.journal.push_failure(self.key(call.points, call.extra), count);
             }
             // This stops the run, and the point is tried again when it resumes.
@@ -172,7 +202,7 @@ impl<'a> Channel<'a> {
         self.ledger().journal.settle();
         for (index, point) in call.points.chunks_exact(call.dim).enumerate() {
             row.clear();
-            let entry = self.ledger().journal.take(self.key(point, call.extra), &mut row)?;
+            let entry = self.take(&mut self.ledger(), (call, point), &mut row)?;
             match entry {
                 Some(_) if row.is_empty() => finished(index, Err(failed_before()))?,
                 Some(_) => finished(index, Ok(&row))?,
@@ -185,8 +215,9 @@ impl<'a> Channel<'a> {
         if places.is_empty() {
             return Ok(());
         }
-        let began = Instant::now();
         self.ledger().permit(true)?;
+        self.examiner.try_replayed()?;
+        let began = Instant::now();
         workers.evaluate_each(&missing, call.dim, call.extra, &mut |index, row| {
             let Some(&place) = places.get(index) else { return finished(usize::MAX, row) };
             let points = &missing[index * call.dim..][..call.dim];
@@ -207,6 +238,10 @@ pub struct JournaledModel<'a> {
 impl<'a> JournaledModel<'a> {
     pub(super) fn new(channel: Channel<'a>, model: &'a dyn Model) -> Self {
         Self { channel, model, is_alone: !model.is_concurrent() }
+    }
+
+    pub(super) fn examiner(&self) -> &Examiner<'a> {
+        &self.channel.examiner
     }
 
     fn fill(
@@ -311,6 +346,10 @@ pub struct JournaledQuantity<'a> {
 impl<'a> JournaledQuantity<'a> {
     pub(super) fn new(channel: Channel<'a>, qoi: &'a dyn Quantity) -> Self {
         Self { channel, qoi }
+    }
+
+    pub(super) fn examiner(&self) -> &Examiner<'a> {
+        &self.channel.examiner
     }
 }
 

@@ -27,13 +27,16 @@
 
 mod contents;
 mod directory;
+mod examiner;
 mod journal;
 mod journaled;
 mod ledger;
 mod lock;
 mod manifest;
+mod old_draws;
 mod session;
 mod settings;
+mod spread;
 mod stored_run;
 mod table;
 mod variables;

@@ -7,14 +7,16 @@ use std::{fs, thread};
 
 use serde::de::DeserializeOwned;
 
-use super::directory::{Directory, PRIVATE};
+use super::directory::{Directory, PRIVATE, despite_readers};
+use super::examiner::{Examiner, Subject};
 use super::journaled::{Channel, JournaledModel, JournaledQuantity};
-use super::ledger::{Ledger, telling_size};
+use super::ledger::Ledger;
 use super::lock::Lock;
-use super::manifest::{Manifest, Snapshot, Witness, decode};
+use super::manifest::{Manifest, Snapshot, decode};
+use super::old_draws::try_by_journal;
 use super::{Contents, Failure, Settings, Storable, Store, StoredRun, Table};
 use crate::estimate::Draws;
-use crate::model::{Evaluator, Model, OnError, Quantity, Returns};
+use crate::model::{Model, OnError, Quantity};
 use crate::run::{Error, Monitor, Progress, Result, seed_or_fresh};
 
 /// A reader that mends the metadata holds the lock for a moment, as does a process that is dying.
@@ -29,7 +31,7 @@ const LOCK_PAUSE: Duration = Duration::from_millis(20);
 pub struct Session<'a> {
     directory: Directory,
     ledger: Mutex<Ledger>,
-    tolerance: f64,
+    store: Store,
     /// Whether this call made the store.
     is_new: bool,
     monitor: &'a dyn Monitor,
@@ -76,7 +78,7 @@ impl Store {
             ledger.describe(true)?;
         }
         let (ledger, lock) = (Mutex::new(ledger), Mutex::new(Some(lock)));
-        Ok(Session { directory, ledger, tolerance: self.tolerance, is_new, monitor, lock })
+        Ok(Session { directory, ledger, store: self.clone(), is_new, monitor, lock })
     }
 }
 
@@ -107,19 +109,15 @@ impl Session<'_> {
     /// `model`, answered from the journal where it can be, and recorded where not. `name` tells it
     /// from the run's other models. Its errors are recorded if `on_error` rejects them.
     ///
-    /// If the store knows the name, one stored point is evaluated again, and a model that now gives
-    /// another value there is refused.
+    /// If the store knows the name, a recent point is evaluated again, and a few more before the
+    /// first new evaluation. A model that now gives other values there is refused.
     pub fn model<'s>(
         &'s self,
         name: &str,
         model: &'s dyn Model,
         on_error: OnError,
     ) -> Result<JournaledModel<'s>> {
-        let channel = self.channel(name, on_error, &|points, dim, values| {
-            values.resize(points.len() / dim, 0.0);
-            Evaluator::new(model, Returns::LogDensity, OnError::Raise).log_densities(points, values)
-        })?;
-        Ok(JournaledModel::new(channel, model))
+        Ok(JournaledModel::new(self.channel(name, Subject::Model(model), on_error)?, model))
     }
 
     /// The same for a quantity of interest, or another function with several outputs.
@@ -128,8 +126,7 @@ impl Session<'_> {
         name: &str,
         qoi: &'s dyn Quantity,
     ) -> Result<JournaledQuantity<'s>> {
-        let evaluate = |points: &[f64], dim, outputs: &mut _| qoi.evaluate(points, dim, outputs);
-        Ok(JournaledQuantity::new(self.channel(name, OnError::Raise, &evaluate)?, qoi))
+        Ok(JournaledQuantity::new(self.channel(name, Subject::Quantity(qoi), OnError::Raise)?, qoi))
     }
 
     /// `numbers` the first time that `name` is asked for, and the same ones in every later call.
@@ -207,7 +204,7 @@ impl Session<'_> {
         }
         let groups = old.iter().map(|table| &*table.group);
         for group in groups.chain(contents.tables.iter().map(|(group, _)| *group)) {
-            match fs::remove_dir_all(self.directory.root.join(group)) {
+            match despite_readers(|| fs::remove_dir_all(self.directory.root.join(group))) {
                 Err(error) if error.kind() != ErrorKind::NotFound => {
                     return Err(self.directory.failure(error));
                 }
@@ -229,57 +226,27 @@ impl Session<'_> {
         self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn channel(&self, name: &str, on_error: OnError, evaluate: &Evaluate) -> Result<Channel<'_>> {
+    fn channel<'s>(
+        &'s self,
+        name: &str,
+        subject: Subject<'s>,
+        on_error: OnError,
+    ) -> Result<Channel<'s>> {
         let witness = self.ledger().manifest.witnesses.get(name).cloned().unwrap_or_default();
-        if !witness.points.is_empty() && self.tolerance < f64::INFINITY {
-            self.cross_examine(name, &witness, evaluate)?;
-        }
-        let mut ledger = self.ledger();
+        let examiner =
+            Examiner::new((name, subject, on_error), &witness, (&self.store, &self.directory))?;
+        let (dim, mut ledger) = (witness.dim, self.ledger());
         if ledger.witnesses.iter().any(|(taken, _)| taken == name) {
             return Err(Error::invalid("name", format!("{name} belongs to another model")));
         }
         ledger.witnesses.push((name.into(), witness));
-        Ok(Channel::new(&self.ledger, ledger.witnesses.len() - 1, name, on_error))
-    }
-
-    /// Refuses a model that no longer gives what it gave.
-    fn cross_examine(&self, name: &str, witness: &Witness, evaluate: &Evaluate) -> Result<()> {
-        let Witness { dim, points, outputs } = witness;
-        let width = outputs.len() / (points.len() / dim);
-        let agree = |then: &[f64], now: &[f64]| {
-            let finite = then.iter().zip(now).filter(|(then, _)| then.is_finite());
-            let size = finite.clone().fold(0.0, |size, (then, _)| then.abs().max(size));
-            let is_near = |(then, now): (&f64, &f64)| (then - now).abs() <= self.tolerance * size;
-            let has_grown =
-                then.iter().zip(now).any(|(then, now)| then.is_infinite() && now.is_finite());
-            then.len() == now.len() && { finite }.all(is_near) && !has_grown
-        };
-        let (size, mut now, mut batch) = (telling_size(outputs.iter()), Vec::new(), Vec::new());
-        let inside = outputs.iter().rposition(|y| y.abs() < size);
-        let outside = outputs.iter().rposition(|y| y.is_infinite());
-        let mut differing = None;
-        for at in inside.into_iter().chain(outside).map(|at| at / width) {
-            let (point, then) = (&points[at * dim..][..*dim], &outputs[at * width..][..width]);
-            now.clear();
-            evaluate(point, *dim, &mut now)?;
-            if !agree(then, &now) {
-                differing = Some((point, then));
-                break;
-            }
+        let channel = Channel::new(&self.ledger, ledger.witnesses.len() - 1, examiner);
+        let has_all = ledger.manifest.snapshot.is_finished && ledger.journal.is_replaying();
+        drop(ledger);
+        if has_all {
+            try_by_journal(&self.stored(None), &channel, dim)?;
         }
-        let Some((point, then)) = differing else { return Ok(()) };
-        // A solver that takes a batch in common steps gives a point another value on its own.
-        if outputs.len() > width {
-            evaluate(points, *dim, &mut batch)?;
-            let mut rows = outputs.chunks(width).zip(batch.chunks(width));
-            if batch.len() == outputs.len() && rows.all(|(then, now)| agree(then, now)) {
-                return Ok(());
-            }
-        }
-        Err(self.directory.refusal(format!(
-            "holds a run of another model: at {} {name} gave {}, and now gives {}. Use another path, or if the model is only noisy, raise the store's tolerance",
-            brief(point), brief(then), brief(&now)
-        )))
+        Ok(channel)
     }
 
     /// Empties a store that this call made, if `error` came before any evaluation or refuses the
@@ -384,15 +351,5 @@ impl Monitor for Session<'_> {
 impl Drop for Session<'_> {
     fn drop(&mut self) {
         self.close();
-    }
-}
-
-type Evaluate<'a> = dyn Fn(&[f64], usize, &mut Vec<f64>) -> Result<()> + 'a;
-
-fn brief(numbers: &[f64]) -> String {
-    match numbers {
-        [number] => format!("{number:?}"),
-        _ if numbers.len() <= 8 => format!("{numbers:?}"),
-        _ => format!("{:?} and {} more", &numbers[..8], numbers.len() - 8),
     }
 }

@@ -19,8 +19,9 @@ use tempfile::{TempDir, tempdir};
 use crate::kernel_states::{kernels, log_likelihood, prior};
 use crate::seeded;
 
+/// It evaluates no point again to check the model, so that the counts are exact.
 fn store_in(directory: &TempDir) -> Store {
-    Store::new(directory.path().join("run.zarr"))
+    Store { tolerance: f64::INFINITY, ..Store::new(directory.path().join("run.zarr")) }
 }
 
 /// A model that counts its points, and stops the run once it has had its allowance.
@@ -42,12 +43,12 @@ impl<M: Model> Rationed<M> {
     }
 
     /// Calls `run` with `allowance` more evaluations, on 1, 2, 3, ... threads, until it ends. Returns
-    /// the result, and the evaluations beyond one for each call that resumed.
+    /// the result, and the evaluations in all.
     fn until_done<T>(&self, allowance: u64, run: impl Fn() -> Result<T, Stopped<T>>) -> (T, u64) {
         for call in 0..1000 {
             self.limit.store(self.given.load(Relaxed) + allowance, Relaxed);
             match with_threads(Some(1 + call % 3), &run).unwrap() {
-                Ok(result) if call > 0 => return (result, self.given.load(Relaxed) - call as u64),
+                Ok(result) if call > 0 => return (result, self.given.load(Relaxed)),
                 Err(Stopped { error: Error::Interrupted(_), .. }) => {}
                 outcome => panic!("call {call} ended with {:?}", outcome.err().map(Error::from)),
             }
@@ -201,7 +202,7 @@ fn sample_resumes_by_replay_with_residuals_on_any_threads() {
     assert_same(&found, &expected);
     assert_eq!(given, expected.evaluations());
 
-    model.limit.store(model.given.load(Relaxed) + 1, Relaxed);
+    model.limit.store(0, Relaxed);
     let again = resume().unwrap();
     assert_same(&again, &expected);
     assert_eq!(again.map.random(9, 1).unwrap(), expected.map.random(9, 1).unwrap());
@@ -225,11 +226,30 @@ fn rejected_batches_and_values_that_depend_on_their_batch_are_replayed() {
         ImportanceOptions { seed: Some(1), on_error: OnError::Reject, ..Default::default() };
     let expected = run_importance_sampling(&model(), &map, 2000, &options, &Silent).unwrap();
     assert!(expected.evaluations() > 2000);
-    let store = store_in(&directory);
+    let store = Store::new(directory.path());
     let resume = || run_importance_sampling_stored(&store, &cut, &map, 2000, &options, &Silent);
     let (found, _) = cut.until_done(600, resume);
     assert_eq!(found.log_weights(), expected.log_weights());
     assert_eq!(found.warnings(), expected.warnings());
+}
+
+#[test]
+fn threads_that_replay_refuse_a_change_in_the_tail_and_pass_the_same_model() {
+    let (directory, map) = (tempdir().unwrap(), Gaussian::standard(1).unwrap());
+    let options = ImportanceOptions { seed: Some(1), ..Default::default() };
+    let run = |dent: f64, allowance| {
+        let model = Rationed::new(move |x: &[f64]| x[0].powi(4) + dent * f64::from(x[0] > 2.5));
+        model.limit.store(allowance, Relaxed);
+        let store = Store::new(directory.path());
+        let run = || run_importance_sampling_stored(&store, &model, &map, 3000, &options, &Silent);
+        with_threads(Some(3), run).unwrap().map_err(Error::from)
+    };
+    run(0.0, 1500).unwrap_err();
+    let error = run(0.1, u64::MAX).unwrap_err().to_string();
+    assert!(error.contains("another model"), "{error}");
+    let potential = |x: &[f64]| x[0].powi(4);
+    let expected = run_importance_sampling(&potential, &map, 3000, &options, &Silent).unwrap();
+    assert_eq!(run(0.0, u64::MAX).unwrap().log_weights(), expected.log_weights());
 }
 
 /// Finishes the points of a batch from the last to the first.
@@ -315,5 +335,5 @@ fn a_replay_that_strays_is_refused_and_costs_the_store_nothing() {
     assert_eq!(StoredRun::load(&store.path).unwrap().draws().unwrap().read().unwrap(), kept);
     let before = model.given.load(Relaxed);
     run(1, u64::MAX).unwrap();
-    assert_eq!(model.given.load(Relaxed) - before, 1001);
+    assert_eq!(model.given.load(Relaxed) - before, 1000);
 }
