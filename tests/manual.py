@@ -25,7 +25,7 @@ class Block:
 def blocks_of(text):
     return [
         Block(
-            "python" if found[2] == "py" else found[2],
+            found[2],
             re.sub(f"(?m)^{found[1]}", "", found[3]),
             text.count("\n", 0, found.start(3)),
         )
