@@ -3,8 +3,8 @@
 //! The manifest has one recent call, with its points. The journal has only digests, so its points
 //! are known as a replay asks for them, or from the stored draws.
 
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::Store;
@@ -13,7 +13,7 @@ use super::ledger::telling_size;
 use super::manifest::Witness;
 use super::spread::Spread;
 use crate::model::{Evaluator, Model, OnError, Quantity, Returns};
-use crate::run::{Result, with_threads};
+use crate::run::{Result, locked, with_threads};
 
 /// The share of a call's time limit that may go to points beyond the recent one.
 const TIME_SHARE: f64 = 0.1;
@@ -144,7 +144,7 @@ impl<'a> Examiner<'a> {
         let is_telling = self.outputs(row).iter().any(|y| y.abs() < self.telling_size);
         if self.most > 0
             && (is_telling || self.outputs(row).iter().any(|y| y.is_infinite()))
-            && let Ok(spread) = &mut *self.replayed.lock().unwrap_or_else(PoisonError::into_inner)
+            && let Ok(spread) = &mut *locked(&self.replayed)
         {
             spread.offer(point, is_telling, || self.answer(point, row));
             self.has_replayed.store(true, Ordering::Release);
@@ -159,7 +159,7 @@ impl<'a> Examiner<'a> {
 
     #[cold]
     fn try_replayed_now(&self) -> Result<()> {
-        let mut replayed = self.replayed.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut replayed = locked(&self.replayed);
         if let Ok(spread) = &mut *replayed {
             let answers = std::mem::take(spread).chosen(self.most);
             // The other threads may all be waiting for this lock.

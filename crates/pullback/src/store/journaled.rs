@@ -1,7 +1,7 @@
 //! Models that ask the journal first, and tell it what is new.
 
 use std::cell::Cell;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
@@ -11,7 +11,7 @@ use super::ledger::Ledger;
 use crate::model::{
     Extra, Finished, Model, OnError, Quantity, Workers, called_like, check_quantity_width,
 };
-use crate::run::{Error, Result};
+use crate::run::{Error, Result, locked};
 
 thread_local! {
     static ROWS: Cell<Vec<f64>> = const { Cell::new(Vec::new()) };
@@ -59,7 +59,7 @@ impl<'a> Channel<'a> {
     }
 
     fn ledger(&self) -> MutexGuard<'a, Ledger> {
-        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.ledger)
     }
 
     #[inline]

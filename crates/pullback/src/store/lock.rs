@@ -3,9 +3,10 @@
 use std::fs::{self, File};
 use std::io;
 use std::path::PathBuf;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use super::directory::{Directory, LOCK, PRIVATE};
+use crate::run::locked;
 
 /// The lock files that a process holds. The system's lock does not tell its threads apart, and ends
 /// when any of them closes the file.
@@ -17,7 +18,7 @@ pub struct Lock {
 }
 
 fn held() -> MutexGuard<'static, Vec<(u32, PathBuf)>> {
-    HELD.lock().unwrap_or_else(PoisonError::into_inner)
+    locked(&HELD)
 }
 
 fn entry(directory: &Directory) -> io::Result<(u32, PathBuf)> {

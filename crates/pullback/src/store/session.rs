@@ -1,7 +1,7 @@
 //! A store that one call has open for writing.
 
 use std::io::ErrorKind;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
@@ -17,7 +17,7 @@ use super::old_draws::try_by_journal;
 use super::{Contents, Failure, Settings, Storable, Store, StoredRun, Table};
 use crate::estimate::Draws;
 use crate::model::{Model, OnError, Quantity};
-use crate::run::{Error, Monitor, Progress, Result, seed_or_fresh};
+use crate::run::{Error, Monitor, Progress, Result, locked, seed_or_fresh};
 
 /// A reader that mends the metadata holds the lock for a moment, as does a process that is dying.
 const LOCK_TRIES: u32 = 25;
@@ -139,7 +139,7 @@ impl Session<'_> {
     pub(crate) fn memory(&self) -> impl Fn(&str, Vec<f64>) -> Result<Vec<f64>> + Sync + '_ {
         let ledger = &self.ledger;
         move |name, numbers| {
-            let mut ledger = ledger.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut ledger = locked(ledger);
             if let Some(known) = ledger.manifest.measurements.get(name) {
                 return Ok(known.clone());
             }
@@ -223,7 +223,7 @@ impl Session<'_> {
     }
 
     fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.ledger)
     }
 
     fn channel<'s>(
@@ -266,7 +266,7 @@ impl Session<'_> {
 
     /// Writes what is left, and lets the lock go. What cannot be written is evaluated again later.
     fn close(&self) {
-        if let Some(_lock) = self.lock.lock().unwrap_or_else(PoisonError::into_inner).take() {
+        if let Some(_lock) = locked(&self.lock).take() {
             let mut ledger = self.ledger();
             if ledger.is_dirty {
                 let _ = ledger.commit();

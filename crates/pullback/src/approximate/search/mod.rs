@@ -10,7 +10,7 @@ use super::laplace::{Bowl, Mode};
 use super::starts::{self, Starts};
 use super::{LogDensity, evaluate};
 use crate::map::Map;
-use crate::run::{Error, Result, Stream};
+use crate::run::{Error, Result, Stream, check};
 
 /// Above this, a Hessian's d(d + 1) evaluations are not worth their cost.
 pub const LARGEST_DIM: usize = 600;
@@ -81,9 +81,7 @@ pub struct ModeSearch {
 impl ModeSearch {
     /// A search in `dim` dimensions that has found nothing yet.
     pub fn new(dim: usize) -> Result<Self> {
-        if dim == 0 {
-            return Err(Error::invalid("dim", "must be at least 1"));
-        }
+        check::at_least_one("dim", dim)?;
         let (bowls, unexplained) = (Vec::new(), Vec::new());
         Ok(Self { dim, prior: None, bowls, searches: 0, strays: 0, unexplained })
     }

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use crate::dirt::MixtureMap;
-use crate::estimate::{Draws, SampleEstimator, WeightTally, bridge_evidence, diagnose};
+use crate::estimate::{
+    Draws, SampleEstimator, WeightTally, bridge_evidence, diagnose, resampled_places,
+};
 use crate::map::Map;
 use crate::mcmc::{
     ChainOptions, CrankNicolsonProposal, MCMCResult, MHKernel, MixtureProposal, MultiChainMCMC,
@@ -37,10 +39,10 @@ pub fn run_chains(
     order.sort_by(|&a, &b| log_weights[b].total_cmp(&log_weights[a]));
     let cap = order.get(chains).or(order.last()).map_or(0.0, |&i| log_weights[i]);
     let capped: Vec<f64> = order.iter().map(|&i| log_weights[i].min(cap)).collect();
-    let (tally, mut starts, mut reach) = (WeightTally::of(&capped)?, Vec::new(), 1.0);
-    for (&i, &log_weight) in order.iter().zip(&capped) {
-        reach += tally.normalise(log_weight) * chains as f64;
-        starts.resize(chains.min(reach as usize), references[i * dim..][..dim].to_vec());
+    let (tally, mut starts) = (WeightTally::of(&capped)?, Vec::new());
+    let expected = capped.iter().map(|&log_weight| tally.normalise(log_weight) * chains as f64);
+    for (&i, places) in order.iter().zip(resampled_places(expected, 1.0, chains)) {
+        starts.resize(places.end, references[i * dim..][..dim].to_vec());
     }
 
     let steps = limits.num_samples / chains;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::estimate::Draws;
 use crate::model::OnError;
-use crate::run::{Error, Result, check_room, numbers_in};
+use crate::run::{Error, Result, check, check_room, numbers_in};
 
 /// With fewer, not even the prior can be looked at.
 const FEWEST_EVALUATIONS: u64 = 64;
@@ -43,9 +43,7 @@ impl SampleOptions {
 
     pub(super) fn check(&self, dim: usize) -> Result<()> {
         crate::dirt::check_dim(dim)?;
-        if self.ess == 0 {
-            return Err(Error::invalid("ess", "must be at least 1"));
-        }
+        check::at_least_one("ess", self.ess)?;
         if self.budget() < FEWEST_EVALUATIONS {
             let reason = format!("must be at least {FEWEST_EVALUATIONS}, not {}", self.budget());
             return Err(Error::invalid("max_evaluations", reason));
