@@ -59,7 +59,7 @@ impl<'a> Channel<'a> {
     }
 
     fn ledger(&self) -> MutexGuard<'a, Ledger> {
-        locked(&self.ledger)
+        locked(self.ledger)
     }
 
     #[inline]
