@@ -153,7 +153,9 @@ def run_ours(problem: pb.Problem, case: Case, steps: int) -> tuple[float, float,
             began = time.process_time()
             result = chain.run(np.ones(problem.dim))
             seconds = time.process_time() - began
-            os.write(writer, f"{seconds} {np.mean(np.diff(result.xs[:, 0]) != 0)}".encode())
+            # Differences of all the draws would add to the peak.
+            moved = np.mean(np.diff(result.xs[:200_000, 0]) != 0)
+            os.write(writer, f"{seconds} {moved}".encode())
         except Exception:
             traceback.print_exc()
         finally:
