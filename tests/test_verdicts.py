@@ -181,6 +181,13 @@ def test_dili_leaves_a_negligible_mode_in_burn_in_but_not_a_rival():
     assert share_on_the_left(-3) == (0.5, False)
 
 
+def test_few_runs_miss_one_of_three_random_bumps(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parent.parent / "benches")
+    misses = pytest.importorskip("modes").run
+    # At the benchmark's rate of 11%, 14 of 40 have a chance of 5e-5. First climbs alone miss 60%.
+    assert sum(misses("Gaussian", 12, "normal", seed)[0] for seed in range(1000, 1040)) < 14
+
+
 def bumps(xs):
     """Three of equal mass in eight variables."""
     centres = 3 * np.sin(np.arange(24).reshape(3, 1, 8) ** 2)

@@ -73,6 +73,8 @@ pub struct Bowl {
     pub flat: bool,
     /// The climbs that have ended here.
     pub visits: usize,
+    /// Whether its climb began at a surprising start, and so says nothing of how common hills are.
+    pub was_sought: bool,
     /// The search that found it, counted from 1.
     pub search: usize,
     /// The top of the quadratic and its height. It is the centre, unless it lies outside the support.
@@ -147,8 +149,18 @@ impl Bowl {
             (centre.clone(), value)
         };
         let stationary = top.outcome() == Some(Outcome::Arrived) && trusted;
-        let mut bowl =
-            Self { centre, value, stationary, flat, visits: 1, search: 0, apex, axes, widths };
+        let mut bowl = Self {
+            centre,
+            value,
+            stationary,
+            flat,
+            visits: 1,
+            was_sought: false,
+            search: 0,
+            apex,
+            axes,
+            widths,
+        };
         Ok(if bowl.measure_widths(log_density)? { Fit::Bowl(bowl) } else { Fit::Failed })
     }
 
@@ -166,6 +178,7 @@ impl Bowl {
             stationary: true,
             flat,
             visits: 1,
+            was_sought: false,
             search: 0,
             apex,
             axes,

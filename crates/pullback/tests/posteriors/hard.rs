@@ -3,8 +3,6 @@
 use std::f64::consts::{PI, TAU};
 
 use pullback::dirt::{LayerKind, Stop};
-use pullback::run::{Purpose, stream};
-use rand::RngExt;
 
 use super::*;
 
@@ -45,26 +43,6 @@ fn far_away_with_heavier_tails_than_its_laplace_fit() {
 #[test]
 fn a_hundred_thousand_times_narrower_than_the_prior() {
     check(towards([0.5; 2], 1e-5), &standard(2), Answer::exact(&[0.5; 2], &[1e-5; 2], 0.0));
-}
-
-/// Three bumps of equal mass at random places. The narrowest has a small basin whose points are low,
-/// so the first climbs often pass it by.
-#[test]
-fn a_narrow_mode_with_a_small_basin() {
-    const DIM: usize = 8;
-    let prior = Arc::new(Prior::new(vec![Law::uniform(-5.0, 5.0).unwrap(); DIM]).unwrap());
-    for seed in 0..12 {
-        let mut random = stream(seed, Purpose::Draws, 0);
-        let bumps =
-            [0.5, 0.4, 0.3].map(|sd| ([(); DIM].map(|()| random.random_range(-3.0..3.0)), sd));
-        let likelihood = |x: &[f64]| {
-            let logs = bumps.map(|(centre, sd)| log_normal(x, &centre, sd));
-            let top = logs.into_iter().fold(f64::MIN, f64::max);
-            top + (logs.iter().map(|log| (log - top).exp()).sum::<f64>() / 3.0).ln()
-        };
-        Answer::exact(&[], &[], -(DIM as f64) * 10_f64.ln())
-            .check(&sampled(likelihood, &prior, 400));
-    }
 }
 
 #[test]

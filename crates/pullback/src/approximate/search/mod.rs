@@ -177,9 +177,9 @@ impl ModeSearch {
     /// Whether to [`explore`](Self::explore) again. A hill that only one climb reached suggests others
     /// that none did (Good 1953, "The population frequencies of species").
     pub fn calls_for_more(&self) -> bool {
-        let lone = self.weighty().filter(|bowl| bowl.visits == 1).count();
-        let hills =
-            self.bowls.iter().filter(|bowl| bowl.stationary && !bowl.flat && bowl.visits == 1);
+        let is_lone = |bowl: &&Bowl| bowl.visits == 1 && !bowl.was_sought;
+        let lone = self.weighty().filter(is_lone).count();
+        let hills = self.bowls.iter().filter(|bowl| bowl.stationary && !bowl.flat && is_lone(bowl));
         let is_confirmed =
             self.kept().first().is_some_and(|&best| self.bowls[best].visits >= RUGGED);
         let is_rugged = hills.count() + self.strays >= RUGGED && !is_confirmed;

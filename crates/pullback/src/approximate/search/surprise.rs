@@ -6,7 +6,7 @@
 use faer::linalg::solvers::Solve;
 use faer::{Mat, MatRef};
 
-use super::{FINALISTS, ModeSearch, Starts};
+use super::{FINALISTS, ModeSearch, RUGGED, Starts};
 use crate::approximate::LogDensity;
 use crate::approximate::laplace::Bowl;
 use crate::map::Map;
@@ -50,17 +50,23 @@ impl ModeSearch {
         log_density: &mut LogDensity,
         mut starts: Starts,
     ) -> Result<()> {
-        let (dim, mut fruitless) = (self.dim, 0);
+        let (dim, strays, mut fruitless) = (self.dim, self.strays, 0);
         // In the plane the first climbs are many, and cover the ground.
         for _ in 0..if dim > 2 { MOST_WAVES } else { 0 } {
-            let wave =
-                if fruitless < FRUITLESS_WAVES { self.surprising(&starts)? } else { Vec::new() };
+            // On rugged ground every climb finds a new hill, and no few bowls explain the starts.
+            let is_rugged = self.bowls.iter().filter(|bowl| bowl.visits == 1).count() >= RUGGED;
+            if is_rugged || fruitless == FRUITLESS_WAVES {
+                break;
+            }
+            let wave = self.surprising(&starts)?;
             if wave.is_empty() {
                 break;
             }
             let before = self.bowls.len();
             let allowance = (wave.len() * ITERATIONS * (2 * dim + 5)) as f64 / self.breadth();
             self.race(log_density, &mut starts, &wave, allowance)?;
+            self.bowls[before..].iter_mut().for_each(|bowl| bowl.was_sought = true);
+            self.strays = strays;
             fruitless += usize::from(self.kept().iter().all(|&at| at < before));
         }
         Ok(())
