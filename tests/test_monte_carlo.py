@@ -26,6 +26,10 @@ def test_estimates_are_of_the_quantity(quasi):
     assert np.all(abs(result.mean() - [1 / 8, np.e - 1]) < T_LIMIT * result.standard_error())
     groups = result.draws.mean(axis=1) if quasi else result.qois
     error = groups.std(axis=0, ddof=1) / np.sqrt(len(groups))
+    if quasi:
+        values = np.sort(result.qois, axis=0)
+        ends = [values[15] - values[0], values[-1] - values[-16]]
+        error = np.hypot(error, np.max([*np.diff(values, axis=0), *ends], axis=0) * 2**0.5 / 4096)
     np.testing.assert_allclose(result.standard_error(), error)
     np.testing.assert_allclose(result.block(1).standard_error(), error[1:])
     assert (result.evaluations, result.seed, result.warnings) == (4096, 1, [])

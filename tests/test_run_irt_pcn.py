@@ -38,7 +38,7 @@ def dirt():
 def test_a_maps_own_density_accepts_everything_with_the_proposals_autocorrelation(dirt, dt):
     n, exact = 40_000, (2 - dt) / (2 + dt)
     result = pcn(dirt.eval_potential, dirt, n, dt=dt, chains=2)
-    assert (result.acceptance_rate, result.evaluations) == (1.0, 2 * n + 2)
+    assert (result.acceptance_rate, result.evaluations) == (1.0, 2 * n + 2 + 2 * n // 20)
     rs = dirt.eval_rt(result.draws[0])[0]
     lag_one = (rs[1:] * rs[:-1]).sum(axis=0) / (rs**2).sum(axis=0)
     assert np.all(abs(lag_one - exact) < Z_LIMIT * np.sqrt((1 - exact**2) / n))
@@ -58,7 +58,7 @@ def test_the_result_holds_arrays_diagnostics_and_provenance():
     assert np.array_equal(result.xs, result.draws.reshape(-1, 2))
     assert np.array_equal(result.potentials, EXACT.eval_potential(result.xs))
     assert (result.converged, result.warnings, result.weights) == (True, [], None)
-    assert (result.evaluations, result.seed) == (30_003, 1)
+    assert (result.evaluations, result.seed) == (30_003 + 1500, 1)
     moved = np.any(np.diff(result.draws, axis=1) != 0, axis=2).mean()
     assert result.acceptance_rate == pytest.approx(moved, abs=1e-4)
     assert np.array_equal(result.ess, pb.ess(result.draws))
@@ -91,7 +91,7 @@ def test_importance_sampling_gives_weighted_estimates_and_the_evidence():
     np.testing.assert_allclose(result.mean(), result.weights @ result.xs)
     assert result.ess == pytest.approx(1 / (result.weights**2).sum())
     assert result.pareto_k == pb.pareto_k(result.log_weights)
-    assert (result.converged, result.evaluations, result.seed) == (True, 10_000, 1)
+    assert (result.converged, result.evaluations, result.seed) == (True, 10_000 + 500, 1)
 
 
 @pytest.mark.parametrize("run", [pcn, weighted])

@@ -102,6 +102,11 @@ fn shortfall(unseen: &[Sounding], seen: &[Sounding], coordinate: usize, effectiv
     let variance = sum(seen, &|x| (x - mean).powi(2)) / mass;
     let square = |x: f64| (x - mean).powi(2) / variance;
     let kurtosis = sum(seen, &|x| square(x).powi(2)) / mass;
-    let added = sum(unseen, &|x| square(x) - 1.0) / (mass + sum(unseen, &|_| 1.0));
-    added / ((kurtosis - 1.0).max(2.0) / effective).sqrt()
+    // One point could overstate a tail by any factor, so the largest is left out.
+    let part = |one: &[Sounding]| (sum(one, &|x| square(x) - 1.0), sum(one, &|_| 1.0));
+    let mut parts: Vec<(f64, f64)> = unseen.chunks(1).map(part).collect();
+    parts.sort_by(|a, b| b.0.total_cmp(&a.0));
+    let (added, mass) =
+        parts.iter().skip(1).fold((0.0, mass), |sums, part| (sums.0 + part.0, sums.1 + part.1));
+    added / mass / ((kurtosis - 1.0).max(2.0) / effective).sqrt()
 }

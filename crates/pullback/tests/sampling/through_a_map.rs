@@ -41,7 +41,7 @@ fn an_exact_map_accepts_everything_and_has_the_proposals_autocorrelation() {
     let potential = |x: &[f64]| -map.log_density(x);
     for dt in [0.5, 2.0, 10.0] {
         let result = pcn(&potential, &map, n, PcnOptions { dt, ..options() }).unwrap();
-        assert_eq!((result.acceptance_rate(), result.evaluations()), (1.0, n as u64 + 1));
+        assert_eq!((result.acceptance_rate(), result.evaluations()), (1.0, n as u64 + 1 + 4096));
         assert_eq!((result.converged(), result.warnings()), (true, vec![]));
         assert_eq!(result.log_evidence().is_some(), dt == 2.0);
         let (xs, exact) = (result.draws().column(1), (2.0 - dt) / (2.0 + dt));
@@ -107,7 +107,8 @@ fn independent_proposals_go_in_large_batches_and_none_is_wasted() {
     let monitor = |progress: &Progress| reports.lock().unwrap().push(progress.to_string());
     let map = Gaussian::standard(1).unwrap();
     run_irt_pcn(&potential, &map, 20_001, &options(), &monitor).unwrap();
-    assert_eq!(*sizes.lock().unwrap(), [1, 256, 512, 1024, 2048, 4096, 4096, 4096, 3873]);
+    // The last batch is the check of the tails.
+    assert_eq!(*sizes.lock().unwrap(), [1, 256, 512, 1024, 2048, 4096, 4096, 4096, 3873, 1000]);
     let reports = reports.lock().unwrap();
     assert_eq!((reports.len(), &*reports[9]), (10, "sampling: 20001 of 20001, acceptance 1.000"));
 }
@@ -124,7 +125,7 @@ fn the_default_start_is_the_reference_mean_unless_that_would_trap_the_chain() {
     assert!(!pcn(&spiked, &map, 5000, from_mean).unwrap().converged());
     for dt in [1.0, 2.0] {
         let result = pcn(&spiked, &map, 5000, PcnOptions { dt, ..options() }).unwrap();
-        assert_eq!((result.xs().len(), result.evaluations()), (5000, 5022));
+        assert_eq!((result.xs().len(), result.evaluations()), (5000, 5022 + 250));
         assert_moments(&result, 0, 0.0, 1.0);
     }
 }
