@@ -57,10 +57,16 @@ impl<'a> Answer<'a> {
         Self { mean, sd, log_evidence: Some(log_evidence), error: 0.0 }
     }
 
-    /// Means, variances and the evidence lie within their Monte Carlo errors.
+    /// The run has converged, and its estimates are right.
     #[track_caller]
     fn check(self, result: &MCMCResult) {
         assert!(result.converged(), "{:?}", result.warnings());
+        self.check_estimates(result);
+    }
+
+    /// Means, variances and the evidence lie within their Monte Carlo errors.
+    #[track_caller]
+    fn check_estimates(self, result: &MCMCResult) {
         for (j, (mean, sd)) in self.mean.iter().zip(self.sd).enumerate() {
             let scores = result.draws().column(j).into_iter().map(|x| (x - mean) / sd);
             let moments = scores.flat_map(|z| [z, 0.5 * (z * z - 1.0)]).collect();

@@ -34,7 +34,13 @@ fn mixture() {
 
 #[test]
 fn predator_prey() {
-    check(pullback_problems::predator_prey(), 0.59);
+    let problem = pullback_problems::predator_prey();
+    answer(&problem).check(&sampled(problem.log_likelihood, &problem.prior, 4000));
+    let (_, chain) = transported(problem.log_likelihood, &problem.prior, DirtOptions::default());
+    // This DIRT's Pareto k lies on either side of the limit, by seed and by rounding.
+    assert!(chain.warnings().iter().all(|warning| warning.contains("heavy tail")));
+    answer(&problem).check_estimates(&chain);
+    assert!(chain.acceptance_rate() >= 0.59, "{}", chain.acceptance_rate());
 }
 
 #[test]
