@@ -1,6 +1,7 @@
 """Holds docs/limits.md to the code."""
 
 import re
+import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -10,7 +11,6 @@ import psutil
 import pytest
 
 import pullback as pb
-from pullback._pullback import _command
 
 PAGE = (Path(__file__).parents[1] / "docs/limits.md").read_text("utf-8")
 STATED = {
@@ -136,11 +136,13 @@ def test_a_limit_is_accepted_and_one_more_is_refused_by_name(what):
             call(most + 1)
 
 
-def test_a_text_file_past_the_limit_is_refused(tmp_path, capfd):
+def test_a_text_file_past_the_limit_is_refused(tmp_path):
     with open(path := tmp_path / "problem.toml", "wb") as file:
         file.truncate(STATED[TEXT_FILES] + 1)
-    assert _command(["check", str(path)]) == 1
-    assert f"{STATED[TEXT_FILES] >> 20} MiB" in capfd.readouterr().err
+    # In this process, the command would take over Ctrl-C from the tests that follow.
+    command = [sys.executable, "-m", "pullback", "check", path]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 1 and f"{STATED[TEXT_FILES] >> 20} MiB" in done.stderr
 
 
 def test_a_header_past_the_limit_is_refused(tmp_path):
